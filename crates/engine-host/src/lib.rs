@@ -1,0 +1,1 @@
+//! The program that holds the real MPI library.

@@ -1,0 +1,1 @@
+//! Boots a second C library in this process, and crosses into it.

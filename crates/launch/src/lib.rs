@@ -1,0 +1,1 @@
+//! Settings, and the choice between starting and resuming.

@@ -1,0 +1,1 @@
+//! Collective clocks, and the rounds that drain them.
