@@ -1,0 +1,88 @@
+//! What callers give to and get from a save and a restore.
+
+use std::ffi::CString;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// Whether memory is written while the threads are frozen, or afterwards from a copy-on-write snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// The background where memory allows, unless earlier checkpoints showed that it costs the job more time.
+    #[default]
+    Auto,
+    Foreground,
+    /// The background wherever memory allows.
+    Background,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compression {
+    /// Only while compressing is measured to be faster than writing what it saves.
+    #[default]
+    Auto,
+    Never,
+    Always,
+}
+
+/// Where and how to save. The directories of both paths exist already.
+pub struct SaveRequest<'a> {
+    pub number: u64,
+    /// This process's data file, by checkpoint number. Called while threads are frozen.
+    pub data_file: &'a dyn Fn(u64) -> PathBuf,
+    /// The directory that keeps each mapped file once, under its hash.
+    pub kept_files: &'a Path,
+    /// This process's newest committed checkpoint. Chunks that have not changed since are not written again.
+    pub base: Option<&'a Report>,
+    pub exclude_memory: &'a [Range<usize>],
+    pub exclude_descriptors: &'a [RawFd],
+    pub mode: Mode,
+    pub compress: Compression,
+    /// The largest file that is copied so that it can be rolled back.
+    pub rollback_limit: u64,
+    /// How many processes take a snapshot at once out of this host's memory.
+    pub ranks_on_host: u32,
+}
+
+/// What a finished save wrote, and what else a restore of it needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub number: u64,
+    /// The size of the data file.
+    pub bytes_written: u64,
+    /// The memory that the image holds, before compression and with what earlier checkpoints supply.
+    pub memory_bytes: u64,
+    /// Covers every byte that a restore reads. [`Source`] wants it back.
+    pub checksum: u64,
+    /// Earlier checkpoints whose data files hold chunks of this one. The list is complete: their own needs do not count.
+    pub needs_checkpoints: Vec<u64>,
+    /// Names in the directory of kept files.
+    pub needs_files: Vec<String>,
+    pub warnings: Vec<String>,
+    pub in_background: bool,
+}
+
+/// What the restorer hands to the restored process.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resumed {
+    /// The restorer's environment, with the numbers of launcher descriptors that had to move rewritten.
+    pub environment: Vec<CString>,
+    pub note: Vec<u8>,
+    /// Where the descriptors that the restorer asked to keep are now, in the order given.
+    pub kept_descriptors: Vec<RawFd>,
+    /// The checkpoint that was restored: the `base` of the next save.
+    pub report: Report,
+    /// What the restore could not put back exactly.
+    pub warnings: Vec<String>,
+}
+
+/// One process's part of a checkpoint.
+pub struct Source<'a> {
+    pub number: u64,
+    pub data_file: &'a dyn Fn(u64) -> PathBuf,
+    pub kept_files: &'a Path,
+    /// [`Report::checksum`].
+    pub checksum: u64,
+}
