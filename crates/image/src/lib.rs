@@ -2,6 +2,8 @@
 
 mod allocator;
 mod api;
+pub mod attributes;
+pub mod descriptors;
 
 mod sys;
 
