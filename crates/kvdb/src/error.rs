@@ -9,6 +9,8 @@ pub enum Error {
     BadUrl(String),
     #[error("cannot reach the KVDB at {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    #[error("the KVDB at {address} does not let us in: {cause}")]
+    Denied { address: String, cause: String },
     #[error("cannot serve the embedded KVDB at {address}: {cause}")]
     CannotServe { address: String, cause: String },
     #[error("lost the connection to the KVDB: {0}")]

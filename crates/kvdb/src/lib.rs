@@ -2,18 +2,19 @@
 //!
 //! A batch of commands is one round trip. Once a connection is open, using it calls nothing of libc
 //! that locks or allocates, so it works while the program's threads are frozen.
-//!
-//! Coming next, with these signatures:
-//! `enum Address { Embedded { socket: PathBuf }, Redis { url: String /* no password */, password: Option<RawFd> /* memfd */ } }`,
-//! `Connection::open(&Address, namespace: &str) -> Result<Connection, Error>` (implements `Kvdb`),
-//! `Connection::host(&Address, namespace)` (rank 0: also serves the embedded store, with no thread, whenever it waits),
-//! `split_password(url: &str) -> Result<(String, Option<String>), Error>`.
 
+mod address;
 mod command;
+mod connection;
+mod embedded;
 mod error;
 mod memory;
+mod redis_store;
+mod stream;
 
+pub use address::{Address, split_password};
 pub use command::{Command, Reply};
+pub use connection::Connection;
 pub use error::Error;
 pub use memory::Memory;
 

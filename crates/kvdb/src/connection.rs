@@ -1,0 +1,210 @@
+//! A connection to either kind of store, within one namespace.
+//!
+//! After any failure the socket is closed, so a late reply is never taken for the next one. Only
+//! opening a socket may call into libc; `open`, `host`, `reconnect`, `watch` and the first batch after
+//! an interrupted `watch` do so.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+
+use crate::embedded::{self, Server};
+use crate::stream::{Waiter, has_passed, sleep_on};
+use crate::{Address, Command, Error, Kvdb, Reply, redis_store};
+
+const REDIS_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Connection {
+    address: Address,
+    namespace: String,
+    patience: Option<Duration>,
+    link: Link,
+    round_trips: u64,
+}
+
+enum Link {
+    Closed,
+    Ready(OwnedFd),
+    /// The server has not yet answered an `Await` of this key.
+    Watching(OwnedFd, String),
+    Serving(Server),
+}
+
+impl Connection {
+    /// Connects once. Fails with [`Error::Unreachable`] if no server is there yet.
+    pub fn open(address: &Address, namespace: &str) -> Result<Self, Error> {
+        let mut connection = Self::closed(address, namespace);
+        connection.reconnect()?;
+        Ok(connection)
+    }
+
+    /// Like [`open`](Self::open), but an embedded store is made and served here, with no thread:
+    /// others get their answers only while this connection executes, watches or sleeps.
+    pub fn host(address: &Address, namespace: &str) -> Result<Self, Error> {
+        let Address::Embedded { socket } = address else { return Self::open(address, namespace) };
+        let server = Server::bind(socket)
+            .map_err(|error| Error::CannotServe { address: address.to_string(), cause: error.to_string() })?;
+        Ok(Self { link: Link::Serving(server), ..Self::closed(address, namespace) })
+    }
+
+    /// A connection that fails until it has been reconnected.
+    pub fn closed(address: &Address, namespace: &str) -> Self {
+        // The embedded store is silent while its host is busy, and hangs up if that dies.
+        let patience = matches!(address, Address::Redis { .. }).then_some(REDIS_PATIENCE);
+        Self { address: address.clone(), namespace: namespace.to_owned(), patience, link: Link::Closed, round_trips: 0 }
+    }
+
+    /// Sets how much longer than its `Await`s a batch may take before the server counts as dead.
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.patience = Some(patience);
+    }
+
+    pub fn set_namespace(&mut self, namespace: &str) {
+        namespace.clone_into(&mut self.namespace);
+    }
+
+    pub fn is_host(&self) -> bool {
+        matches!(self.link, Link::Serving(_))
+    }
+
+    pub fn round_trips(&self) -> u64 {
+        self.round_trips
+    }
+
+    /// Opens a new socket, unless the present one is ready for a batch.
+    pub fn reconnect(&mut self) -> Result<(), Error> {
+        if matches!(self.link, Link::Closed | Link::Watching(..)) {
+            self.link = Link::Closed;
+            self.link = Link::Ready(match &self.address {
+                Address::Redis { url, password } => redis_store::connect(url, *password, self.patience)?,
+                Address::Embedded { socket } => embedded::connect(socket).map_err(|error| Error::Unreachable {
+                    address: self.address.to_string(),
+                    cause: error.to_string(),
+                })?,
+            });
+        }
+        Ok(())
+    }
+
+    /// Like [`Kvdb::execute`], but calls `work` every fraction of a millisecond while it waits.
+    pub fn execute_while(&mut self, batch: &[Command], work: &mut dyn FnMut()) -> Result<Vec<Reply>, Error> {
+        self.exchange(batch, Some(work))
+    }
+
+    /// Sleeps until the signal `key` has a value and returns it, or returns `None` once `alarm` is
+    /// readable or `until` has come. Watching the same key again costs nothing.
+    pub fn watch(&mut self, key: &str, alarm: BorrowedFd, until: Option<Instant>) -> Result<Option<Vec<u8>>, Error> {
+        if let Link::Serving(server) = &mut self.link {
+            loop {
+                let value = server.signal(&self.namespace, key);
+                if value.is_some() || has_passed(until) || server.serve(until, Some(alarm))? {
+                    return Ok(value);
+                }
+            }
+        }
+        let batch = [Command::Await { key: key.to_owned(), timeout: Duration::MAX }];
+        let mut waiter = Waiter { deadline: self.deadline(&[]), work: None };
+        if !matches!(&self.link, Link::Watching(_, watched) if watched == key) {
+            self.reconnect()?;
+            self.link = Link::Watching(self.send(&batch, &mut waiter)?, key.to_owned());
+        }
+        let socket = self.take_socket()?;
+        let mut descriptors = [PollFd::new(&socket, PollFlags::IN), PollFd::new(&alarm, PollFlags::IN)];
+        sleep_on(&mut descriptors, until)?;
+        if descriptors[0].revents().is_empty() {
+            self.link = Link::Watching(socket, key.to_owned());
+            return Ok(None);
+        }
+        waiter.deadline = self.deadline(&[]);
+        self.receive(socket, &batch, &mut waiter)?.remove(0).into_value()
+    }
+
+    /// Sleeps for `duration`. A host serves the others meanwhile.
+    pub fn sleep(&mut self, duration: Duration) {
+        let until = Some(Instant::now() + duration);
+        if let Link::Serving(server) = &mut self.link {
+            // A failure to serve shows again at the next batch.
+            while server.serve(until, None).is_ok() && !has_passed(until) {}
+        } else {
+            std::thread::sleep(duration);
+        }
+    }
+
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        match &self.link {
+            Link::Closed => Vec::new(),
+            Link::Ready(socket) | Link::Watching(socket, _) => vec![socket.as_raw_fd()],
+            Link::Serving(server) => server.descriptors().map(AsRawFd::as_raw_fd).collect(),
+        }
+    }
+
+    /// For a restored process, in which our descriptors' numbers may be somebody else's: lets go of
+    /// them without closing them.
+    pub fn disown(&mut self) {
+        let descriptors = match std::mem::replace(&mut self.link, Link::Closed) {
+            Link::Closed => Vec::new(),
+            Link::Ready(socket) | Link::Watching(socket, _) => vec![socket],
+            Link::Serving(server) => server.into_descriptors(),
+        };
+        for descriptor in descriptors {
+            let _ = descriptor.into_raw_fd();
+        }
+    }
+
+    fn exchange(&mut self, batch: &[Command], work: Option<&mut dyn FnMut()>) -> Result<Vec<Reply>, Error> {
+        self.round_trips += 1;
+        if let Link::Watching(..) = self.link {
+            self.reconnect()?;
+        }
+        if let Link::Serving(server) = &mut self.link {
+            return server.execute(&self.namespace, batch, &mut Waiter { deadline: None, work });
+        }
+        let mut waiter = Waiter { deadline: self.deadline(batch), work };
+        let socket = self.send(batch, &mut waiter)?;
+        self.receive(socket, batch, &mut waiter)
+    }
+
+    fn deadline(&self, batch: &[Command]) -> Option<Instant> {
+        batch.iter().try_fold(Instant::now().checked_add(self.patience?)?, |deadline, command| match command {
+            Command::Await { timeout, .. } => deadline.checked_add(*timeout),
+            _ => Some(deadline),
+        })
+    }
+
+    fn take_socket(&mut self) -> Result<OwnedFd, Error> {
+        match std::mem::replace(&mut self.link, Link::Closed) {
+            Link::Ready(socket) | Link::Watching(socket, _) => Ok(socket),
+            Link::Closed | Link::Serving(_) => Err(Error::Lost(io::ErrorKind::NotConnected)),
+        }
+    }
+
+    fn send(&mut self, batch: &[Command], waiter: &mut Waiter) -> Result<OwnedFd, Error> {
+        let bytes = match self.address {
+            Address::Embedded { .. } => embedded::encode(&self.namespace, batch)?,
+            Address::Redis { .. } => redis_store::encode(&self.namespace, batch),
+        };
+        let socket = self.take_socket()?;
+        waiter.write_all(socket.as_fd(), &bytes)?;
+        Ok(socket)
+    }
+
+    fn receive(&mut self, socket: OwnedFd, batch: &[Command], waiter: &mut Waiter) -> Result<Vec<Reply>, Error> {
+        let replies = match self.address {
+            Address::Embedded { .. } => embedded::receive(socket.as_fd(), waiter)?,
+            Address::Redis { .. } => redis_store::receive(socket.as_fd(), batch, waiter)?,
+        };
+        if replies.len() != batch.len() {
+            return Err(Error::Garbled);
+        }
+        self.link = Link::Ready(socket);
+        Ok(replies)
+    }
+}
+
+impl Kvdb for Connection {
+    fn execute(&mut self, batch: &[Command]) -> Result<Vec<Reply>, Error> {
+        self.exchange(batch, None)
+    }
+}

@@ -1,0 +1,213 @@
+//! Serves the embedded store from its owner's own waits.
+//!
+//! It has no thread, so there is none to freeze, to save or to catch holding a lock. Its clients
+//! wait while the owner does something else, and the kernel tells them if it dies.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use rustix::net::{SendFlags, SocketAddrUnix, SocketFlags};
+
+use super::{HEADER, ShortName, body_of, frame, new_socket};
+use crate::stream::{Waiter, has_passed, sleep_on};
+use crate::{Command, Error, Memory, Reply};
+
+pub(crate) struct Server {
+    listener: OwnedFd,
+    file: SocketFile,
+    stores: BTreeMap<String, Memory>,
+    clients: Vec<Client>,
+}
+
+struct SocketFile(Option<ShortName>);
+
+struct Client {
+    socket: OwnedFd,
+    input: Vec<u8>,
+    batch: Option<Batch>,
+    output: Vec<u8>,
+}
+
+/// A batch that has run up to an `Await`.
+struct Batch {
+    namespace: String,
+    commands: VecDeque<Command>,
+    replies: Vec<Reply>,
+    asleep_since: Option<Instant>,
+}
+
+impl Server {
+    /// Replaces whatever is at `path`: the caller holds the lock that makes it the only server.
+    pub fn bind(path: &Path) -> std::io::Result<Self> {
+        let name = ShortName::of(path)?;
+        let listener = new_socket()?;
+        // Linux gives the file the socket's mode, so it is never open to others, even briefly.
+        rustix::fs::fchmod(&listener, Mode::RUSR | Mode::WUSR)?;
+        match rustix::fs::unlink(&name.path) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        rustix::net::bind(&listener, &SocketAddrUnix::new(&name.path)?)?;
+        rustix::net::listen(&listener, i32::MAX)?;
+        Ok(Self { listener, file: SocketFile(Some(name)), stores: BTreeMap::new(), clients: Vec::new() })
+    }
+
+    /// Runs the owner's own batch, serving the clients while it waits.
+    pub fn execute(&mut self, namespace: &str, batch: &[Command], waiter: &mut Waiter) -> Result<Vec<Reply>, Error> {
+        let mut batch = Batch::new(namespace.to_owned(), batch.to_vec());
+        self.serve(Some(Instant::now()), None)?;
+        loop {
+            batch.advance(&mut self.stores);
+            if batch.commands.is_empty() {
+                self.answer_clients();
+                return Ok(batch.replies);
+            }
+            if !self.answer_clients() {
+                self.serve(waiter.turn().into_iter().chain(batch.wakes_at()).min(), None)?;
+            }
+        }
+    }
+
+    /// Sleeps until a client has been served or `until`. Returns early, with true, if `alarm` is readable.
+    pub fn serve(&mut self, until: Option<Instant>, alarm: Option<BorrowedFd>) -> Result<bool, Error> {
+        let until = self.clients.iter().filter_map(|client| client.batch.as_ref()?.wakes_at()).chain(until).min();
+        let mut descriptors: Vec<_> = self.clients.iter().map(Client::interest).collect();
+        descriptors.push(PollFd::new(&self.listener, PollFlags::IN));
+        descriptors.extend(alarm.map(|alarm| PollFd::from_borrowed_fd(alarm, PollFlags::IN)));
+        sleep_on(&mut descriptors, until)?;
+        let ready: Vec<_> = descriptors.iter().map(|descriptor| !descriptor.revents().is_empty()).collect();
+
+        let mut ready = ready.into_iter();
+        self.clients.retain_mut(|client| ready.next() != Some(true) || client.read().is_ok());
+        if ready.next() == Some(true) {
+            self.accept()?;
+        }
+        self.answer_clients();
+        Ok(ready.next() == Some(true))
+    }
+
+    pub fn signal(&mut self, namespace: &str, key: &str) -> Option<Vec<u8>> {
+        let look = Command::Await { key: key.to_owned(), timeout: Default::default() };
+        self.stores.get_mut(namespace)?.apply(&look).into_value().ok()?
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = &OwnedFd> {
+        let directory = self.file.0.iter().map(|name| &name.directory);
+        self.clients.iter().map(|client| &client.socket).chain([&self.listener]).chain(directory)
+    }
+
+    /// Gives up the descriptors, and leaves the socket's file alone.
+    pub fn into_descriptors(mut self) -> Vec<OwnedFd> {
+        let directory = self.file.0.take().map(|name| name.directory);
+        self.clients.into_iter().map(|client| client.socket).chain([self.listener]).chain(directory).collect()
+    }
+
+    fn accept(&mut self) -> Result<(), Error> {
+        loop {
+            match rustix::net::accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+                Ok(socket) => self.clients.push(Client { socket, input: Vec::new(), batch: None, output: Vec::new() }),
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(Errno::INTR | Errno::CONNABORTED) => {}
+                Err(Errno::MFILE) => return Err(Error::Refused("rank 0 has too many open files".into())),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+
+    /// Runs every batch as far as it goes, again and again since one can wake another. Returns
+    /// whether any command ran.
+    fn answer_clients(&mut self) -> bool {
+        let mut any_ran = false;
+        loop {
+            let mut ran = false;
+            self.clients.retain_mut(|client| client.advance(&mut self.stores).map(|moved| ran |= moved).is_ok());
+            if !ran {
+                return any_ran;
+            }
+            any_ran = true;
+        }
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if let Some(name) = &self.0 {
+            // A file left behind is harmless: the next server replaces it.
+            let _ = rustix::fs::unlink(&name.path);
+        }
+    }
+}
+
+impl Client {
+    fn interest(&self) -> PollFd<'_> {
+        PollFd::new(&self.socket, if self.output.is_empty() { PollFlags::IN } else { PollFlags::OUT })
+    }
+
+    fn read(&mut self) -> Result<(), Error> {
+        let mut chunk = [0; 4096];
+        loop {
+            match rustix::io::read(&self.socket, &mut chunk) {
+                Ok(0) => return Err(Error::Lost(std::io::ErrorKind::UnexpectedEof)),
+                Ok(count) => self.input.extend_from_slice(&chunk[..count]),
+                Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+
+    /// Returns whether any command ran. After an error the client is dropped.
+    fn advance(&mut self, stores: &mut BTreeMap<String, Memory>) -> Result<bool, Error> {
+        if self.batch.is_none()
+            && let Some(body) = body_of(&self.input)?
+        {
+            let (namespace, commands) = postcard::from_bytes(body).map_err(|_| Error::Garbled)?;
+            self.input = self.input.split_off(HEADER + body.len());
+            self.batch = Some(Batch::new(namespace, commands));
+        }
+        let ran = self.batch.as_mut().is_some_and(|batch| batch.advance(stores));
+        if let Some(batch) = self.batch.take_if(|batch| batch.commands.is_empty()) {
+            self.output.append(&mut frame(&batch.replies)?);
+        }
+        if !self.output.is_empty() {
+            match rustix::net::send(&self.socket, &self.output, SendFlags::NOSIGNAL) {
+                Ok(sent) => self.output = mem::take(&mut self.output).split_off(sent),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(ran)
+    }
+}
+
+impl Batch {
+    fn new(namespace: String, commands: Vec<Command>) -> Self {
+        Self { namespace, commands: commands.into(), replies: Vec::new(), asleep_since: None }
+    }
+
+    fn wakes_at(&self) -> Option<Instant> {
+        let Command::Await { timeout, .. } = self.commands.front()? else { return None };
+        self.asleep_since?.checked_add(*timeout)
+    }
+
+    /// Runs commands up to one that must wait. Returns whether any ran.
+    fn advance(&mut self, stores: &mut BTreeMap<String, Memory>) -> bool {
+        let store = stores.entry(self.namespace.clone()).or_default();
+        let answered = self.replies.len();
+        while let Some(command) = self.commands.front() {
+            if store.would_wait(command) && !has_passed(self.wakes_at()) {
+                self.asleep_since.get_or_insert_with(Instant::now);
+                break;
+            }
+            self.replies.push(store.apply(command));
+            self.commands.pop_front();
+            self.asleep_since = None;
+        }
+        self.replies.len() > answered
+    }
+}
