@@ -1,0 +1,92 @@
+//! Whole runs through checkpoints and resumes. None passes without evidence that each of them happened.
+
+use super::{Job, Outcome, SKIPPED, STOPPED, Then, Window, report_skip};
+use std::collections::BTreeSet;
+
+impl Job {
+    /// Checkpoints the job in each of its windows. It continues in the first cycle, and is stopped and resumed in
+    /// each later one. Returns the output of all launches.
+    ///
+    /// With `TEST_NATIVE` set it only runs the program without Stillpoint, which tests the test.
+    #[track_caller]
+    pub fn through_windows(&self) -> Outcome {
+        if std::env::var_os("TEST_NATIVE").is_some() {
+            return self.natively_unless_skipped();
+        }
+        let mut history = Outcome::default();
+        let mut served = Vec::new();
+        let mut running = self.start();
+        while let Some(window) = running.next_window() {
+            let then = if window.cycle == 0 { Then::Continue } else { Then::Stop };
+            let request = running.checkpoint(&window, then);
+            assert!(request.status == 0, "the checkpoint failed: {request}\nthe job: {}", running.so_far());
+            if then == Then::Stop {
+                record_launch(&mut history, running.wait().expect_status(STOPPED));
+                window.release();
+                running = self.start();
+            } else {
+                window.release();
+            }
+            served.push((window, then));
+        }
+        let last = running.wait();
+        if served.is_empty() && was_skipped(&last) {
+            return last;
+        }
+        record_launch(&mut history, last.expect_status(0));
+        assert!(history.saved().len() == served.len(), "expected {} checkpoints, got {history}", served.len());
+        self.check_windows(&served);
+        history
+    }
+
+    /// Stops the job with `--stop-after`, as many times as `stops` says, then lets it finish. The job has to last
+    /// that long. Returns the output of all launches.
+    #[track_caller]
+    pub fn stop_and_resume(&self, stop_after: &str) -> Outcome {
+        let mut history = Outcome::default();
+        for _ in 0..self.stops {
+            record_launch(&mut history, self.run(&["--stop-after", stop_after]).expect_status(STOPPED));
+        }
+        record_launch(&mut history, self.run(&[]).expect_status(0));
+        history
+    }
+
+    #[track_caller]
+    fn natively_unless_skipped(&self) -> Outcome {
+        let outcome = self.spawn(self.mpirun().args(self.program())).wait();
+        if was_skipped(&outcome) { outcome } else { outcome.expect_status(0) }
+    }
+
+    /// A rank counts its windows in its memory, so a process that closes one which another opened was restored,
+    /// and did not start over.
+    #[track_caller]
+    fn check_windows(&self, served: &[(Window, Then)]) {
+        let cycles: BTreeSet<u32> = served.iter().map(|(window, _)| window.cycle).collect();
+        assert_eq!(cycles, (0..=self.stops).collect(), "the cycles that had a window");
+        for (window, then) in served {
+            let (before, after) = (window.opened_by(), window.closed_by());
+            assert_eq!(before.len(), self.ranks as usize, "processes that opened a window of cycle {}", window.cycle);
+            assert_eq!(after.len(), self.ranks as usize, "processes that closed a window of cycle {}", window.cycle);
+            match then {
+                Then::Continue => assert_eq!(before, after, "the same processes continue"),
+                Then::Stop => assert!(before.is_disjoint(&after), "new processes resume: {before:?}, then {after:?}"),
+            }
+        }
+    }
+}
+
+/// Adds a launch that has to have resumed from the newest checkpoint, and to have saved one if it stopped.
+#[track_caller]
+fn record_launch(history: &mut Outcome, launch: Outcome) {
+    let newest = Vec::from_iter(history.saved().pop());
+    assert!(launch.resumed_from() == newest, "expected a resume from {newest:?}, got {launch}");
+    assert!(launch.status != STOPPED || !launch.saved().is_empty(), "stopped with no checkpoint: {launch}");
+    history.append(&launch);
+}
+
+fn was_skipped(outcome: &Outcome) -> bool {
+    if outcome.status == SKIPPED {
+        report_skip(outcome.stdout.trim());
+    }
+    outcome.status == SKIPPED
+}

@@ -1,0 +1,268 @@
+//! A job: a program, its launch options and a private folder that outlives each launch.
+
+use super::{Abi, Mpi, Outcome, Program, Running, processes, source};
+use std::cell::{Cell, RefCell};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+use tempfile::TempDir;
+
+/// The user and group that jobs run as when the tests run as root.
+const NOBODY: u32 = 65534;
+
+/// Skip the search for network hardware, and the seconds that `mpirun` lingers after a status other than 0.
+const QUICK_OPEN_MPI: [(&str, &str); 3] =
+    [("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_odls_base_sigkill_timeout", "0"), ("PRTE_MCA_odls_base_sigkill_timeout", "0")];
+
+pub struct Job {
+    pub mpi: Mpi,
+    pub(super) ranks: u32,
+    pub(super) stops: u32,
+    pub(super) time_limit: Duration,
+    /// How many windows the runner has waited for, over all launches.
+    pub(super) windows_seen: Cell<u32>,
+    command: Vec<OsString>,
+    options: Vec<OsString>,
+    launcher_options: Vec<OsString>,
+    environment: Vec<(OsString, OsString)>,
+    stdin: Option<PathBuf>,
+    folder: TempDir,
+    _turn: Rc<File>,
+}
+
+impl Job {
+    /// A job of 2 ranks that runs a source file, given relative to `tests/` or as a [`Program`] with flags.
+    pub fn new(mpi: Mpi, program: impl Into<Program>) -> Self {
+        let executable = program.into().build(&mpi);
+        Self::built(mpi, &executable)
+    }
+
+    /// The same for an executable that the test built itself.
+    pub fn built(mpi: Mpi, executable: &Path) -> Self {
+        let mut job = Self::installed(mpi, executable);
+        job.command = vec![job.install(executable).into()];
+        QUICK_OPEN_MPI.into_iter().fold(job, |job, (name, value)| job.env(name, value))
+    }
+
+    /// A job of 2 ranks that runs a program of the system, with the MPI's own defaults.
+    pub fn installed(mpi: Mpi, program: impl AsRef<OsStr>) -> Self {
+        let job = Self {
+            _turn: take_turn(),
+            mpi,
+            ranks: 2,
+            stops: 2,
+            time_limit: Duration::from_secs(60),
+            windows_seen: Cell::new(0),
+            command: vec![program.as_ref().into()],
+            options: Vec::new(),
+            launcher_options: Vec::new(),
+            environment: Vec::new(),
+            stdin: None,
+            folder: tempfile::Builder::new().prefix("stillpoint-test-").tempdir().unwrap(),
+        };
+        hand_over(job.folder());
+        for name in ["bin", "tmp", "windows", "work"] {
+            fs::create_dir(job.folder().join(name)).unwrap();
+            hand_over(&job.folder().join(name));
+        }
+        job.install(env!("CARGO_BIN_EXE_stillpoint"));
+        job
+    }
+
+    pub fn ranks(mut self, ranks: u32) -> Self {
+        self.ranks = ranks;
+        self
+    }
+
+    /// How many times `through_windows` and `stop_and_resume` stop the job. Default 2.
+    pub fn stops(mut self, stops: u32) -> Self {
+        self.stops = stops;
+        self
+    }
+
+    /// The limit for each launch and command. It is there to end a hang. Default 60 s.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = limit;
+        self
+    }
+
+    /// Adds arguments of the program.
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self
+    }
+
+    /// Adds options of `stillpoint run`.
+    pub fn options(mut self, options: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.options.extend(options.into_iter().map(|option| option.as_ref().into()));
+        self
+    }
+
+    /// Adds options of `mpirun`.
+    pub fn launcher_options(mut self, options: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.launcher_options.extend(options.into_iter().map(|option| option.as_ref().into()));
+        self
+    }
+
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.environment.push((name.as_ref().into(), value.as_ref().into()));
+        self
+    }
+
+    /// Gives each launch this standard input, in place of `/dev/null`.
+    pub fn stdin(mut self, contents: impl AsRef<[u8]>) -> Self {
+        self.stdin = Some(self.write("../stdin", contents));
+        self
+    }
+
+    /// Copies a file, given relative to `tests/`, into the working directory.
+    pub fn input(self, path: impl AsRef<Path>) -> Self {
+        self.write(path.as_ref().file_name().unwrap(), fs::read(source(&path)).unwrap());
+        self
+    }
+
+    /// The job's private folder. It goes with the job, unless the test failed and `TEST_KEEP` is set.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Resolves a path relative to the job's working directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder().join("work").join(name)
+    }
+
+    /// The checkpoint directory, unless the test gives `--dir`.
+    pub fn checkpoints(&self) -> PathBuf {
+        self.path("stillpoint.ckpt")
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        let path = self.path(name);
+        fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+
+    /// Writes a file that the job's user owns.
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::write(&path, contents).unwrap();
+        hand_over(&path);
+        path
+    }
+
+    /// Copies an executable or a library to where the job's user can read it, on the job's `PATH`.
+    pub fn install(&self, file: impl AsRef<Path>) -> PathBuf {
+        let copy = self.folder().join("bin").join(file.as_ref().file_name().unwrap());
+        // Were the copy open in this process, another test's fork could hold it open, and `exec` would fail.
+        assert!(Command::new("install").arg(file.as_ref()).arg(&copy).status().unwrap().success());
+        hand_over(&copy);
+        copy
+    }
+
+    /// The program and its arguments.
+    pub fn program(&self) -> &[OsString] {
+        &self.command
+    }
+
+    /// Any command, as the job's user, in its working directory and environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut path = self.folder().join("bin").into_os_string();
+        path.push(":/usr/local/bin:/usr/bin:/bin");
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).stdin(Stdio::null()).env_remove("LD_LIBRARY_PATH").env("PATH", path);
+        command.env("HOME", self.folder()).env("TMPDIR", self.folder().join("tmp")).env("OMP_NUM_THREADS", "1");
+        command.env("WINDOW_CYCLES", (self.stops + 1).to_string()).envs(self.environment.iter().cloned());
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// `mpirun -np N`, to be followed by what each rank runs and given to `spawn`.
+    pub fn mpirun(&self) -> Command {
+        let mut command = self.command(self.mpi.tool("mpirun"));
+        if self.mpi.abi == Abi::OpenMpi {
+            command.arg("--oversubscribe");
+        }
+        if let Some(stdin) = &self.stdin {
+            command.stdin(File::open(stdin).unwrap());
+        }
+        command.env(processes::MARKER, self.folder());
+        command.args(&self.launcher_options).arg("-np").arg(self.ranks.to_string());
+        command
+    }
+
+    /// `mpirun -np N stillpoint run OPTIONS -- PROGRAM`, with further options for this launch only.
+    pub fn under_stillpoint(&self, options: &[&str]) -> Command {
+        let mut command = self.mpirun();
+        command.arg(self.folder().join("bin/stillpoint")).arg("run").args(&self.options).args(options);
+        command.arg("--").args(&self.command);
+        command
+    }
+
+    /// Starts a command under the job's time limit, and captures its output.
+    pub fn spawn(&self, command: &mut Command) -> Running<'_> {
+        Running::spawn(self, command)
+    }
+
+    /// Runs the program without Stillpoint, its windows opening and closing at once. It has to succeed.
+    #[track_caller]
+    pub fn native(&self) -> Outcome {
+        self.spawn(self.mpirun().args(&self.command)).wait().expect_status(0)
+    }
+
+    /// Runs one launch under Stillpoint to its end, whatever that is. Windows open and close at once.
+    #[track_caller]
+    pub fn run(&self, options: &[&str]) -> Outcome {
+        self.spawn(&mut self.under_stillpoint(options)).wait()
+    }
+
+    /// Starts or resumes the job under Stillpoint, with windows that wait for the runner.
+    pub fn start(&self) -> Running<'_> {
+        self.start_with(&mut self.under_stillpoint(&[]))
+    }
+
+    /// The same with a launch command of the test's own making.
+    pub fn start_with(&self, launch: &mut Command) -> Running<'_> {
+        // Ranks report the beginning of a drain at this level.
+        self.spawn(launch.env("WINDOW_DIR", self.folder().join("windows")).env("STILLPOINT_LOG", "debug"))
+    }
+
+    /// Runs `stillpoint ARGUMENTS` in the working directory.
+    #[track_caller]
+    pub fn stillpoint(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome {
+        self.spawn(self.command(self.folder().join("bin/stillpoint")).args(arguments)).wait()
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("TEST_KEEP").is_some() {
+            self.folder.disable_cleanup(true);
+            eprintln!("kept {}", self.folder().display());
+        }
+    }
+}
+
+fn hand_over(path: &Path) {
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+}
+
+/// Ranks spin while they wait, so two tests' jobs at once are far slower than one after the other. The jobs of one
+/// test share its turn.
+fn take_turn() -> Rc<File> {
+    thread_local!(static TURN: RefCell<Weak<File>> = const { RefCell::new(Weak::new()) });
+    TURN.with_borrow_mut(|held| {
+        held.upgrade().unwrap_or_else(|| {
+            let turn = Rc::new(File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap());
+            turn.lock().unwrap();
+            *held = Rc::downgrade(&turn);
+            turn
+        })
+    })
+}
