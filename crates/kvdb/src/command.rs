@@ -39,6 +39,20 @@ pub enum Command {
     Await { key: String, timeout: Duration },
     /// Deletes every key that starts with `prefix`. Replies [`Reply::Done`].
     Clear { prefix: String },
+    /// Removes all of a list. Replies [`Reply::Values`] with its items.
+    Take { key: String },
+    /// Sleeps, like `Await`, until a list has an item. It may reorder the list. Replies [`Reply::Done`].
+    AwaitItem { key: String, timeout: Duration },
+}
+
+impl Command {
+    /// For how long the command may sleep.
+    pub fn timeout(&self) -> Duration {
+        match self {
+            Self::Await { timeout, .. } | Self::AwaitItem { timeout, .. } => *timeout,
+            _ => Duration::ZERO,
+        }
+    }
 }
 
 /// The answer to one [`Command`].

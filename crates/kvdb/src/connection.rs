@@ -27,7 +27,7 @@ pub struct Connection {
 enum Link {
     Closed,
     Ready(OwnedFd),
-    /// The server has not yet answered an `Await` of this key.
+    /// The server has not yet answered an `AwaitItem` of this key.
     Watching(OwnedFd, String),
     Serving(Server),
 }
@@ -90,24 +90,37 @@ impl Connection {
 
     /// Like [`Kvdb::execute`], but calls `work` every fraction of a millisecond while it waits.
     pub fn execute_while(&mut self, batch: &[Command], work: &mut dyn FnMut()) -> Result<Vec<Reply>, Error> {
-        self.exchange(batch, Some(work))
+        self.exchange(batch, Waiter { work: Some(work), ..Waiter::default() })
     }
 
-    /// Sleeps until the signal `key` has a value and returns it, or returns `None` once `alarm` is
-    /// readable or `until` has come. Watching the same key again costs nothing.
-    pub fn watch(&mut self, key: &str, alarm: BorrowedFd, until: Option<Instant>) -> Result<Option<Vec<u8>>, Error> {
+    /// Like [`Kvdb::execute`], but fails with [`Error::Interrupted`] if `alarm` is readable while it waits.
+    pub fn execute_unless(&mut self, batch: &[Command], alarm: BorrowedFd) -> Result<Vec<Reply>, Error> {
+        self.exchange(batch, Waiter { alarm: Some(alarm), ..Waiter::default() })
+    }
+
+    /// Sleeps until the list `key` has items and takes them, in no particular order. Returns none once
+    /// `alarm` is readable or `until` has come. Watching the same key again costs nothing.
+    pub fn watch(&mut self, key: &str, alarm: BorrowedFd, until: Option<Instant>) -> Result<Vec<Vec<u8>>, Error> {
+        if self.wait_for_item(key, alarm, until)? {
+            self.ask(Command::Take { key: key.to_owned() })?.into_values()
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    fn wait_for_item(&mut self, key: &str, alarm: BorrowedFd, until: Option<Instant>) -> Result<bool, Error> {
+        let batch = [Command::AwaitItem { key: key.to_owned(), timeout: Duration::MAX }];
         if let Link::Serving(server) = &mut self.link {
-            loop {
-                let value = server.signal(&self.namespace, key);
-                if value.is_some() || has_passed(until) || server.serve(until, Some(alarm))? {
-                    return Ok(value);
+            while server.would_wait(&self.namespace, &batch[0]) {
+                if server.serve(until, Some(alarm))? || has_passed(until) {
+                    break;
                 }
             }
+            return Ok(!server.would_wait(&self.namespace, &batch[0]));
         }
-        let batch = [Command::Await { key: key.to_owned(), timeout: Duration::MAX }];
-        let mut waiter = Waiter { deadline: self.deadline(&[]), work: None };
         if !matches!(&self.link, Link::Watching(_, watched) if watched == key) {
             self.reconnect()?;
+            let mut waiter = Waiter { deadline: self.deadline(&[]), ..Waiter::default() };
             self.link = Link::Watching(self.send(&batch, &mut waiter)?, key.to_owned());
         }
         let socket = self.take_socket()?;
@@ -115,10 +128,10 @@ impl Connection {
         sleep_on(&mut descriptors, until)?;
         if descriptors[0].revents().is_empty() {
             self.link = Link::Watching(socket, key.to_owned());
-            return Ok(None);
+            return Ok(false);
         }
-        waiter.deadline = self.deadline(&[]);
-        self.receive(socket, &batch, &mut waiter)?.remove(0).into_value()
+        self.receive(socket, &batch, &mut Waiter { deadline: self.deadline(&[]), ..Waiter::default() })?;
+        Ok(true)
     }
 
     /// Sleeps for `duration`. A host serves the others meanwhile.
@@ -153,24 +166,24 @@ impl Connection {
         }
     }
 
-    fn exchange(&mut self, batch: &[Command], work: Option<&mut dyn FnMut()>) -> Result<Vec<Reply>, Error> {
+    fn exchange(&mut self, batch: &[Command], mut waiter: Waiter) -> Result<Vec<Reply>, Error> {
         self.round_trips += 1;
         if let Link::Watching(..) = self.link {
             self.reconnect()?;
         }
         if let Link::Serving(server) = &mut self.link {
-            return server.execute(&self.namespace, batch, &mut Waiter { deadline: None, work });
+            return server.execute(&self.namespace, batch, &mut waiter);
         }
-        let mut waiter = Waiter { deadline: self.deadline(batch), work };
+        waiter.deadline = self.deadline(batch);
         let socket = self.send(batch, &mut waiter)?;
         self.receive(socket, batch, &mut waiter)
     }
 
     fn deadline(&self, batch: &[Command]) -> Option<Instant> {
-        batch.iter().try_fold(Instant::now().checked_add(self.patience?)?, |deadline, command| match command {
-            Command::Await { timeout, .. } => deadline.checked_add(*timeout),
-            _ => Some(deadline),
-        })
+        batch
+            .iter()
+            .map(Command::timeout)
+            .try_fold(Instant::now().checked_add(self.patience?)?, |sum, timeout| sum.checked_add(timeout))
     }
 
     fn take_socket(&mut self) -> Result<OwnedFd, Error> {
@@ -205,6 +218,6 @@ impl Connection {
 
 impl Kvdb for Connection {
     fn execute(&mut self, batch: &[Command]) -> Result<Vec<Reply>, Error> {
-        self.exchange(batch, None)
+        self.exchange(batch, Waiter::default())
     }
 }

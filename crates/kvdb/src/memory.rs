@@ -29,12 +29,17 @@ impl Memory {
             && self.signals.is_empty()
     }
 
-    /// Whether `command` is an [`Command::Await`] that would go to sleep now.
+    /// Whether `command` would go to sleep now.
     pub fn would_wait(&self, command: &Command) -> bool {
-        matches!(command, Command::Await { key, timeout } if !timeout.is_zero() && !self.signals.contains_key(key))
+        match command {
+            _ if command.timeout().is_zero() => false,
+            Command::Await { key, .. } => !self.signals.contains_key(key),
+            Command::AwaitItem { key, .. } => !self.lists.contains_key(key),
+            _ => false,
+        }
     }
 
-    /// Runs one command. An `Await` that would sleep times out at once.
+    /// Runs one command. One that would sleep times out at once.
     pub fn apply(&mut self, command: &Command) -> Reply {
         match command {
             Command::Set { key, value } => {
@@ -64,6 +69,8 @@ impl Memory {
             }
             Command::Await { key, .. } => return Reply::Value(self.signals.get(key).cloned()),
             Command::Clear { prefix } => self.clear(prefix),
+            Command::Take { key } => return Reply::Values(self.lists.remove(key).unwrap_or_default()),
+            Command::AwaitItem { .. } => {}
         }
         Reply::Done
     }

@@ -31,7 +31,7 @@ fn with_embedded(test: impl FnOnce(&Address)) {
     let serving = thread::spawn(move || host.watch("never", alarm.as_fd(), None).unwrap());
     test(&address);
     drop(ringer);
-    assert_eq!(serving.join().unwrap(), None);
+    assert_eq!(serving.join().unwrap(), Vec::<Vec<u8>>::new());
     assert!(!deep.join("socket").exists());
 }
 
@@ -150,14 +150,18 @@ fn a_watch_yields_to_its_alarm_and_to_a_batch() {
     with_both(|address| {
         let [mut watcher, mut other] = [(); 2].map(|()| Connection::open(address, "job").unwrap());
         let (mut alarm, mut ringer) = UnixStream::pair().unwrap();
-        assert_eq!(watcher.watch("go", alarm.as_fd(), Some(Instant::now())), Ok(None));
+        assert_eq!(watcher.watch("go", alarm.as_fd(), Some(Instant::now())), Ok(Vec::new()));
         ringer.write_all(b"!").unwrap();
-        assert_eq!(watcher.watch("go", alarm.as_fd(), None), Ok(None));
+        assert_eq!(watcher.watch("go", alarm.as_fd(), None), Ok(Vec::new()));
         alarm.read_exact(&mut [0]).unwrap();
         assert_eq!(watcher.ask(Command::Add { key: key("count"), amount: 1 }), Ok(Reply::Number(1)));
-        assert_eq!(watcher.watch("go", alarm.as_fd(), Some(Instant::now())), Ok(None));
-        other.ask(Command::Publish { key: key("go"), value: b"now".to_vec() }).unwrap();
-        assert_eq!(watcher.watch("go", alarm.as_fd(), None), Ok(Some(b"now".to_vec())));
+        assert_eq!(watcher.watch("go", alarm.as_fd(), Some(Instant::now())), Ok(Vec::new()));
+        other.ask(Command::Append { key: key("go"), value: b"now".to_vec() }).unwrap();
+        assert_eq!(watcher.watch("go", alarm.as_fd(), None), Ok(vec![b"now".to_vec()]));
+        assert_eq!(other.ask(Command::Take { key: key("go") }), Ok(Reply::Values(Vec::new())));
+        ringer.write_all(b"!").unwrap();
+        let wait = [Command::Await { key: key("never"), timeout: LONG }];
+        assert_eq!(watcher.execute_unless(&wait, alarm.as_fd()), Err(Error::Interrupted));
     });
 }
 
@@ -204,10 +208,11 @@ fn every_redis_key_expires() {
         Command::Tally { key: key("sum"), entries: vec![(1, 1)] },
         Command::Append { key: key("list"), value: Vec::new() },
         Command::Publish { key: key("signal"), value: Vec::new() },
+        Command::AwaitItem { key: key("list"), timeout: LONG },
         Command::Arrive { key: key("barrier"), parties: 1 },
     ];
     Connection::open(&server.address(), "job").unwrap().execute(&batch).unwrap();
-    assert!(server.keys().len() > batch.len());
+    assert!(server.keys().len() >= batch.len());
     for key in server.keys() {
         assert!(redis::cmd("TTL").arg(&key).query::<i64>(&mut server.client()).unwrap() > 0, "{key}");
     }

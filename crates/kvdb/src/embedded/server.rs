@@ -68,8 +68,10 @@ impl Server {
                 self.answer_clients();
                 return Ok(batch.replies);
             }
-            if !self.answer_clients() {
-                self.serve(waiter.turn().into_iter().chain(batch.wakes_at()).min(), None)?;
+            if !self.answer_clients()
+                && self.serve(waiter.turn().into_iter().chain(batch.wakes_at()).min(), waiter.alarm)?
+            {
+                return Err(Error::Interrupted);
             }
         }
     }
@@ -92,9 +94,8 @@ impl Server {
         Ok(ready.next() == Some(true))
     }
 
-    pub fn signal(&mut self, namespace: &str, key: &str) -> Option<Vec<u8>> {
-        let look = Command::Await { key: key.to_owned(), timeout: Default::default() };
-        self.stores.get_mut(namespace)?.apply(&look).into_value().ok()?
+    pub fn would_wait(&self, namespace: &str, command: &Command) -> bool {
+        self.stores.get(namespace).is_none_or(|store| store.would_wait(command))
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = &OwnedFd> {
@@ -191,8 +192,7 @@ impl Batch {
     }
 
     fn wakes_at(&self) -> Option<Instant> {
-        let Command::Await { timeout, .. } = self.commands.front()? else { return None };
-        self.asleep_since?.checked_add(*timeout)
+        self.asleep_since?.checked_add(self.commands.front()?.timeout())
     }
 
     /// Runs commands up to one that must wait. Returns whether any ran.

@@ -29,7 +29,7 @@ pub(crate) fn connect(url: &str, password: Option<RawFd>, patience: Option<Durat
     let timeout = patience.map_or(CONNECT_TIMEOUT, |patience| patience.min(CONNECT_TIMEOUT));
     let socket = open_socket(host, *port, timeout).map_err(|error| unreachable(error.to_string()))?;
 
-    let mut waiter = Waiter { deadline: Some(Instant::now() + timeout), work: None };
+    let mut waiter = Waiter { deadline: Some(Instant::now() + timeout), ..Waiter::default() };
     let mut log_in = || {
         if let Some(password) = password {
             send_auth(socket.as_fd(), server.redis.username.as_deref(), password, &mut waiter)?;

@@ -1,4 +1,4 @@
-//! The commands, in terms of a Redis or Valkey server (5.0 or later).
+//! The commands, in terms of a Redis or Valkey server (6.0 or later).
 //!
 //! Every key lies under `stillpoint:NAMESPACE:`, is listed in that namespace's index so that
 //! clearing needs no scan of a shared server, and expires, in case its job crashes. The `redis`
@@ -64,6 +64,13 @@ fn translate(namespace: &str, command: &Command) -> Cmd {
             with(redis::cmd("XREAD"), (block, "STREAMS", full(key), 0))
         }
         Command::Clear { prefix } => write("clear", prefix),
+        Command::Take { key } => write("take", key),
+        Command::AwaitItem { timeout: Duration::ZERO, .. } => redis::cmd("PING"),
+        // Moving an item within its list loses nothing if the waiter hangs up meanwhile.
+        Command::AwaitItem { key, timeout } => {
+            let seconds = (*timeout).clamp(Duration::from_millis(2), LONGEST_WAIT).as_secs_f64();
+            with(redis::cmd("BRPOPLPUSH"), (full(key), full(key), seconds))
+        }
     }
 }
 
@@ -82,7 +89,7 @@ fn interpret(command: &Command, value: Value) -> Result<Reply, Error> {
         Command::Lookup { .. } => {
             Reply::Numbers(convert::<Vec<Option<u64>>>(value)?.into_iter().skip(1).map(|n| n.unwrap_or(0)).collect())
         }
-        Command::Range { .. } => Reply::Values(convert(value)?),
+        Command::Range { .. } | Command::Take { .. } => Reply::Values(convert(value)?),
         Command::Await { .. } if value == Value::Nil => Reply::Value(None),
         // [[stream, [[id, ["value", value]]]]]
         Command::Await { .. } => {

@@ -31,6 +31,11 @@ elseif command == 'clear' then
     redis.call('ZREM', index, name)
   end
   return
+elseif command == 'take' then
+  local items = redis.call('LRANGE', key, 0, -1)
+  redis.call('DEL', key)
+  redis.call('ZREM', index, key)
+  return items
 elseif command == 'add' then
   redis.call('INCRBY', key, ARGV[3])
   remember(key)
