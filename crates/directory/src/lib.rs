@@ -1,1 +1,41 @@
-//! The checkpoint directory.
+//! The checkpoint directory: its layout, and the order of writes that keeps it resumable.
+//!
+//! ```text
+//! format                      one line of text with the format's version
+//! job                         the job's record: command, ranks, runtime, state
+//! lock                        each live rank holds a lock on its own byte
+//! runtimes/HASH.so            the build of Stillpoint that wrote the checkpoints
+//! files/NAME                  programs and libraries that images refer to, each kept once
+//! checkpoints/N/rank-R.data   one data file for each rank
+//! checkpoints/N/manifest      written last: checkpoint N exists once this does
+//! ```
+//!
+//! Invariant: after a kill at any moment, every manifest has all the data that it names. Data is
+//! synced before its manifest appears, and a manifest goes before its data does.
+//!
+//! Nothing here locks or allocates inside libc, so all of it works while the program's threads are
+//! frozen, except [`Directory::create`] and the `Display` of an [`Error`].
+
+mod checkpoints;
+mod disk;
+mod error;
+mod job;
+mod layout;
+mod lock;
+mod manifest;
+mod prune;
+pub mod record;
+mod runtime;
+
+pub use checkpoints::Checkpoint;
+pub use error::Error;
+pub use job::{Job, JobState};
+pub use layout::{Directory, FORMAT};
+pub use lock::{Lock, Owner};
+pub use manifest::{Manifest, RankData};
+pub use runtime::runtime_name;
+
+/// The time of day as records hold it: milliseconds since 1970.
+pub fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}

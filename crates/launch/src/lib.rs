@@ -1,1 +1,37 @@
-//! Settings, and the choice between starting and resuming.
+//! Settings, and the choice between starting a job and resuming it.
+//!
+//! ```text
+//! stillpoint run, or on_load ─┬─ exec the program, preloaded ── at_mpi_init ──────────────┬─ Launch
+//!                             └─ exec the kept runtime ── resume ── restore ── after_resume ┘
+//! ```
+//!
+//! Invariant: no checkpoint, job record or file of the user's changes until rank 0 holds the lock and
+//! all ranks have met, which is in `MPI_Init` at a start and in [`resume`] otherwise.
+
+mod agreement;
+mod environment;
+mod handoff;
+mod logging;
+mod password;
+mod place;
+mod preload;
+mod quote;
+mod refusal;
+mod resume;
+mod running;
+pub mod settings;
+mod signals;
+mod start;
+
+pub use environment::Environment;
+pub use logging::init_logging;
+pub use place::{Place, is_launcher};
+pub use preload::{leave_preload, on_load};
+pub use quote::quote;
+pub use refusal::{refuse, say_once};
+pub use resume::{resume, with_source};
+pub use running::{Launch, Resumption, after_resume, at_mpi_init};
+pub use settings::{Abi, Settings};
+pub use signals::stop_was_signalled;
+pub use start::Start;
+pub use stillpoint_directory as directory;

@@ -1,0 +1,91 @@
+//! Listing and committing checkpoints. The rename of its manifest is the moment a checkpoint begins to exist.
+
+use std::fs;
+
+use crate::error::{During, Error};
+use crate::record::{self, Damage};
+use crate::{Directory, Job, JobState, Manifest, disk};
+
+/// A checkpoint that was committed, whatever has become of it since.
+#[derive(Debug)]
+pub struct Checkpoint {
+    pub number: u64,
+    pub manifest: Result<Manifest, Error>,
+}
+
+impl Directory {
+    /// The committed checkpoints, oldest first.
+    pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, Error> {
+        let all = self.numbers()?.into_iter().map(|number| Checkpoint { number, manifest: self.manifest(number) });
+        Ok(all.filter(|checkpoint| !checkpoint.manifest.as_ref().is_err_and(Error::is_not_found)).collect())
+    }
+
+    pub fn manifest(&self, number: u64) -> Result<Manifest, Error> {
+        let path = self.manifest_path(number);
+        let manifest: Manifest = record::read(&path)?;
+        if manifest.number != number {
+            let damage = Damage::Content(format!("it describes checkpoint {}", manifest.number));
+            return Err(Error::Damaged { path, damage });
+        }
+        Ok(manifest)
+    }
+
+    /// A number above that of anything in the directory.
+    pub fn next_number(&self) -> Result<u64, Error> {
+        Ok(self.numbers()?.last().map_or(1, |last| last.saturating_add(1)))
+    }
+
+    /// Makes the place for a checkpoint's data files. Any rank may call it, or all.
+    pub fn prepare(&self, number: u64) -> Result<(), Error> {
+        disk::make_directory(&self.checkpoint_path(number))
+    }
+
+    /// Makes a checkpoint exist. For rank 0, once every rank has synced its data file and its kept files.
+    pub fn commit(&self, manifest: &Manifest) -> Result<(), Error> {
+        let job: Job = record::read(&self.job_path())?;
+        let is_first = job.state == JobState::Started;
+        if is_first {
+            for put_off in [self.format_path(), self.job_path(), self.runtime_path(&job.runtime), self.runtimes()] {
+                disk::sync(&put_off)?;
+            }
+            disk::sync(self.path())?;
+        }
+        for parent in [self.kept_files(), self.checkpoint_path(manifest.number), self.checkpoints_path()] {
+            disk::sync(&parent)?;
+        }
+        record::write(&self.manifest_path(manifest.number), manifest)?;
+        if is_first { self.set_state(job, JobState::Saved) } else { Ok(()) }
+    }
+
+    /// Gives back the space of a checkpoint that failed. For rank 0.
+    pub fn abandon(&self, number: u64) -> Result<(), Error> {
+        self.withdraw(number)?;
+        disk::remove(&self.checkpoint_path(number))
+    }
+
+    /// Takes a damaged checkpoint off the list, so that it does not count among the kept ones.
+    /// Its files stay until the next prune.
+    pub fn set_aside(&self, number: u64) -> Result<(), Error> {
+        let path = self.manifest_path(number);
+        fs::rename(&path, path.with_extension("damaged")).during("rename", &path)?;
+        disk::sync(&self.checkpoint_path(number))
+    }
+
+    /// Removes a manifest, durably, so that its data can go next.
+    pub(crate) fn withdraw(&self, number: u64) -> Result<(), Error> {
+        let path = self.manifest_path(number);
+        if path.exists() {
+            disk::remove(&path)?;
+            disk::sync(&self.checkpoint_path(number))?;
+        }
+        Ok(())
+    }
+
+    /// The numbers under which there are any files, in order.
+    pub(crate) fn numbers(&self) -> Result<Vec<u64>, Error> {
+        let names = disk::names(&self.checkpoints_path())?;
+        let mut numbers: Vec<u64> = names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+}

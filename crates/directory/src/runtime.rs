@@ -1,0 +1,57 @@
+//! The kept runtime: the build of Stillpoint that a job runs under, and that later reads its checkpoints.
+//!
+//! A runtime's name is its checksum, and a file that ranks may have mapped is never replaced by an equal one.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::Directory;
+use crate::disk::Draft;
+use crate::error::{During, Error};
+use crate::record::Damage;
+
+/// The name under which `library` is kept.
+pub fn runtime_name(library: &[u8]) -> String {
+    name_for(xxh3_64(library))
+}
+
+fn name_for(checksum: u64) -> String {
+    format!("{checksum:016x}.so")
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    name.strip_suffix(".so").is_some_and(|hash| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+impl Directory {
+    pub fn runtime_path(&self, name: &str) -> PathBuf {
+        self.runtimes().join(name)
+    }
+
+    /// Stores `library` under `name`, its [`runtime_name`], unless it is there and whole.
+    pub fn keep_runtime(&self, name: &str, library: &[u8]) -> Result<(), Error> {
+        let path = self.runtime_path(name);
+        match self.verify_runtime(name) {
+            Err(error) if error.is_not_found() => Draft::write(&path, library)?.offer(),
+            Err(Error::Damaged { .. }) => Draft::write(&path, library)?.replace_durably(),
+            result => result,
+        }
+    }
+
+    pub fn verify_runtime(&self, name: &str) -> Result<(), Error> {
+        let path = self.runtime_path(name);
+        let mut file = File::open(&path).during("open", &path)?;
+        let mut hasher = Xxh3::new();
+        let mut buffer = vec![0; 128 << 10];
+        loop {
+            match file.read(&mut buffer).during("read", &path)? {
+                0 if name_for(hasher.digest()) == name => return Ok(()),
+                0 => return Err(Error::Damaged { path, damage: Damage::Checksum }),
+                count => hasher.update(&buffer[..count]),
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The library's side of `LD_PRELOAD`: launching when no `stillpoint run` has, and leaving the
+//! variable so that the program's children run without us.
+
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::handoff::{self, MARKER};
+use crate::{Environment, Settings, Start, is_launcher, refuse, signals};
+
+/// For the library's constructor. Under a bare `LD_PRELOAD` it does what `stillpoint run` does, and
+/// does not return if there is a job to resume.
+pub fn on_load() {
+    let mut environment = Environment::of_this_process();
+    if environment.get(MARKER).is_none() {
+        let program = env::current_exe().unwrap_or_default();
+        // A preloaded launcher only passes the variable on to its ranks.
+        if is_launcher(&program) || program.ends_with("stillpoint") {
+            return;
+        }
+        environment = launch(environment, &program).unwrap_or_else(|reason| refuse(&reason));
+        install(&environment);
+    }
+    if handoff::is_for_this_process(&environment)
+        && let Ok(settings) = Settings::read(&environment)
+    {
+        signals::remember(&settings.stop_on);
+    }
+}
+
+fn launch(environment: Environment, program: &Path) -> Result<Environment> {
+    let path = this_library().context("cannot find the preloaded library's file")?;
+    let library = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut start = Start::new(environment, arguments()?)?;
+    let Some(job) = start.job_to_resume()? else { return start.proceed(program, &library) };
+    start.environment.set("LD_PRELOAD", other_preloads(&start.environment).unwrap_or_default().join(OsStr::new(":")));
+    match start.resume(&job, &[&library])? {}
+}
+
+/// `std::env::args` may not have been set up yet when a constructor runs.
+fn arguments() -> Result<Vec<OsString>> {
+    let line = fs::read("/proc/self/cmdline").context("Stillpoint needs /proc")?;
+    let words = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0);
+    Ok(words.map(|word| OsStr::from_bytes(word).to_owned()).collect())
+}
+
+/// Not with `setenv`: shells define their own, which does not work before their `main`.
+fn install(environment: &Environment) {
+    let entries = environment.to_entries().into_iter().map(CString::into_raw).chain([std::ptr::null_mut()]);
+    unsafe extern "C" {
+        static mut environ: *mut *mut libc::c_char;
+    }
+    // SAFETY: the array ends in a null and is never freed; no other thread reads variables before `main`.
+    unsafe { environ = entries.collect::<Vec<_>>().leak().as_mut_ptr() };
+}
+
+/// Takes this library out of `LD_PRELOAD`. Calling it again does nothing.
+pub fn leave_preload() {
+    let Some(others) = other_preloads(&Environment::of_this_process()) else { return };
+    // SAFETY: called from `MPI_Init`, in which MPI libraries change variables too.
+    unsafe {
+        if others.is_empty() {
+            env::remove_var("LD_PRELOAD");
+        } else {
+            env::set_var("LD_PRELOAD", others.join(OsStr::new(":")));
+        }
+    }
+}
+
+/// The entries of `LD_PRELOAD` that are not this library; `None` if it is unset.
+fn other_preloads(environment: &Environment) -> Option<Vec<OsString>> {
+    let ours = this_library()?;
+    let entries = environment.get("LD_PRELOAD")?.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+    let is_other = |entry: &&OsStr| !entry.is_empty() && !ours.ends_with(entry);
+    Some(entries.filter(is_other).map(OsStr::to_owned).collect())
+}
+
+/// The path by which the loader found this library.
+fn this_library() -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills the struct when it succeeds, and the name lives as long as the library.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_found = libc::dladdr(this_library as *const libc::c_void, &raw mut found) != 0;
+        is_found.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
+}
