@@ -1,1 +1,42 @@
 //! Boots a second C library in this process, and crosses into it.
+//!
+//! The **engine** is a second `ld.so`, its libc, a small host program and the real MPI library. Nothing of it is
+//! saved: [`footprint`] says what to leave out, and [`boot`] starts another after a restore. The invariant is that
+//! engine code only ever sees the engine's thread-local storage, and program code only the program's.
+
+mod boot;
+mod control_block;
+mod crossing;
+mod elf;
+mod environment;
+mod error;
+mod footprint;
+mod loan;
+mod running;
+mod signals;
+mod start;
+mod window;
+
+pub use boot::{Boot, boot};
+pub use control_block::with_thread_pointer;
+pub use crossing::{Crossing, Passport, call_back, crossing, owns_thread};
+pub use error::Error;
+pub use footprint::{Footprint, adopt_new_descriptors, footprint};
+pub use stillpoint_engine_host::ARENA;
+pub use stillpoint_engine_host::raw::thread_pointer;
+
+use std::ffi::CStr;
+
+/// The address of a function or variable in the engine.
+pub fn symbol(passport: &Passport, name: &CStr) -> Option<usize> {
+    let (look_up, name) = (running::host().symbol, name.as_ptr());
+    // SAFETY: `name` is a C string.
+    let address = passport.cross(|| unsafe { look_up(name) });
+    (address != 0).then_some(address)
+}
+
+/// Runs the engine's `atexit` handlers and destructors, and flushes its stdio. The MPI library is unusable afterwards.
+pub fn run_exit_handlers(passport: &Passport) {
+    let run = running::host().run_exit_handlers;
+    passport.cross(|| run());
+}

@@ -1,0 +1,81 @@
+//! What belongs to the engine, and is left out of a checkpoint.
+
+use crate::{ARENA, Passport, running};
+use rustix::fs::{Dir, FileType, Mode, OFlags};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use stillpoint_engine_host::Listing;
+
+#[derive(Clone, Debug, Default)]
+pub struct Footprint {
+    /// Whole pages, sorted and disjoint.
+    pub memory: Vec<Range<usize>>,
+    pub descriptors: Vec<RawFd>,
+    pub threads: Vec<i32>,
+}
+
+/// Safe while the program's threads are frozen.
+pub fn footprint(passport: &Passport) -> Footprint {
+    let numbers = |listing| list(passport, listing).into_iter().map(|[number, _]| number as i32).collect();
+    let mut memory: Vec<_> = list(passport, Listing::Memory).into_iter().map(|[start, end]| start..end).collect();
+    memory.push(ARENA);
+    memory.sort_by_key(|range| range.start);
+    memory.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    Footprint { memory, descriptors: numbers(Listing::Descriptors), threads: numbers(Listing::Threads) }
+}
+
+fn list(passport: &Passport, listing: Listing) -> Vec<[usize; 2]> {
+    let list = running::host().list;
+    let mut items = vec![[0; 2]; 512];
+    loop {
+        let (out, capacity) = (items.as_mut_ptr(), items.len());
+        // SAFETY: `out` has room for `capacity` items.
+        let count = passport.cross(|| unsafe { list(listing, out, capacity) });
+        items.resize(count, [0; 2]);
+        if count <= capacity {
+            return items;
+        }
+    }
+}
+
+/// Runs `f`, and counts the sockets, pipes and devices that appear meanwhile as the engine's.
+///
+/// This catches what a library opens behind the host's back, with its own `syscall` instruction or inside libc.
+/// Files and directories are left alone: another thread of the program may just have opened one.
+pub fn adopt_new_descriptors<R>(f: impl FnOnce() -> R) -> R {
+    let before = open_descriptors();
+    let result = f();
+    adopt_all_but(before);
+    result
+}
+
+pub(crate) fn adopt_all_but(before: Option<Vec<RawFd>>) {
+    let (Some(before), Some(after)) = (before, open_descriptors()) else { return };
+    let adopt = running::host().adopt_descriptor;
+    for descriptor in after.into_iter().filter(|descriptor| before.binary_search(descriptor).is_err()) {
+        // SAFETY: the descriptor is only asked for its type; if it was closed meanwhile, that fails.
+        let Ok(status) = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(descriptor) }) else { continue };
+        if !matches!(FileType::from_raw_mode(status.st_mode), FileType::RegularFile | FileType::Directory) {
+            adopt(descriptor);
+        }
+    }
+}
+
+/// Sorted.
+pub(crate) fn open_descriptors() -> Option<Vec<RawFd>> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()).ok()?;
+    let own = folder.as_raw_fd();
+    let mut numbers = Vec::new();
+    for entry in Dir::new(folder).ok()? {
+        numbers.extend(entry.ok()?.file_name().to_str().ok()?.parse().ok().filter(|&number: &RawFd| number != own));
+    }
+    numbers.sort_unstable();
+    Some(numbers)
+}
