@@ -1,6 +1,24 @@
-//! The `stillpoint` command.
+//! The `stillpoint` command. Results go to stdout and messages to stderr; `run` never writes to stdout.
+
+mod arguments;
+mod check;
+mod checkpoint;
+mod elf;
+mod list;
+mod manual;
+mod output;
+mod preload;
+mod run;
+mod status;
+mod verify;
 
 use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use stillpoint_launch::{Abi, refuse, say_once};
+
+use arguments::{Cli, Command};
 
 /// What the build put into the executable.
 pub struct Payload {
@@ -17,6 +35,44 @@ pub struct Runtime {
     pub hash: &'static str,
 }
 
-pub fn main(_payload: &Payload) -> ExitCode {
-    todo!()
+impl Payload {
+    fn runtime(&self, abi: Abi) -> Result<&Runtime> {
+        let name = abi.name();
+        self.runtimes.iter().find(|runtime| runtime.abi == name).with_context(|| {
+            format!("this Stillpoint was built without {name}; install lib{name}-dev, or the like, and build it again")
+        })
+    }
+}
+
+pub fn main(payload: &Payload) -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() || std::env::args_os().len() == 1 => help.exit(),
+        Err(mistake) => {
+            say_once(mistake.to_string().trim_start_matches("error: ").trim_end());
+            return ExitCode::from(2);
+        }
+    };
+    let result = match cli.command {
+        Command::Run { settings, command } => {
+            let Err(reason) = run::run(payload, settings, command);
+            refuse(&reason)
+        }
+        Command::Checkpoint { place, stop } => checkpoint::checkpoint(&place.dir, stop),
+        Command::Status(report) => status::status(&report),
+        Command::List(report) => list::list(&report),
+        Command::Verify(report) => verify::verify(&report),
+        Command::Check { program, json } => check::check(payload, &program, json),
+        Command::Preload { mpi } => preload::preload(payload, mpi),
+        Command::Header => output::print(include_str!("../../../include/stillpoint.h")),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man_page(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("stillpoint: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -33,5 +33,5 @@ pub use resume::{resume, with_source};
 pub use running::{Launch, Resumption, after_resume, at_mpi_init};
 pub use settings::{Abi, Settings};
 pub use signals::stop_was_signalled;
-pub use start::Start;
+pub use start::{LOADER, Start, fits_in_preload};
 pub use stillpoint_directory as directory;

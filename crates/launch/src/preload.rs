@@ -14,6 +14,7 @@ use crate::{Environment, Settings, Start, is_launcher, refuse, signals};
 /// For the library's constructor. Under a bare `LD_PRELOAD` it does what `stillpoint run` does, and
 /// does not return if there is a job to resume.
 pub fn on_load() {
+    stillpoint_image::note_inherited_descriptors();
     let mut environment = Environment::of_this_process();
     if environment.get(MARKER).is_none() {
         let program = env::current_exe().unwrap_or_default();

@@ -20,7 +20,7 @@ use crate::handoff::{self, Handoff};
 use crate::{Environment, Place, Settings, init_logging, password, quote, settings, signals};
 
 /// Fixed by the x86-64 ABI.
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+pub const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// How long other ranks leave it to rank 0 to write the runtime, so that not all of them write it.
 const RANK_0_HEAD_START: Duration = Duration::from_millis(200);
@@ -90,9 +90,7 @@ impl Start {
     pub fn run(mut self, program: &Path, library: &[u8]) -> Result<Infallible> {
         let name = self.keep_runtime(library)?;
         let path = self.directory.runtime_path(&name);
-        // LD_PRELOAD has no way to quote these.
-        let is_awkward = path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
-        let shared = if is_awkward { Some(handoff::share(&File::open(&path)?)?) } else { None };
+        let shared = if fits_in_preload(&path) { None } else { Some(handoff::share(&File::open(&path)?)?) };
         let mut preload = OsString::from(shared.as_ref().unwrap_or(&path));
         // The user's own come first: a profiler among them calls our PMPI functions.
         if let Some(others) = self.environment.get("LD_PRELOAD").filter(|others| !others.is_empty()) {
@@ -134,6 +132,11 @@ impl Start {
         command.arg0(&arguments[0]).args(&arguments[1..]).env_clear().envs(self.environment.iter());
         Err(command.exec()).with_context(|| format!("cannot run {}", program.display()))
     }
+}
+
+/// `LD_PRELOAD` has no way to quote its separators or the loader's variables.
+pub fn fits_in_preload(path: &Path) -> bool {
+    !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
 
 pub fn batch_job(environment: &Environment) -> Option<String> {

@@ -1,0 +1,134 @@
+//! The command line. The options of `run` come from the table of settings, and are parsed as its variables.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueHint, value_parser};
+use stillpoint_launch::{Abi, settings};
+
+pub const EXAMPLES: &str = "\
+mpirun -np 64 stillpoint run --dir ckpt --interval 30m -- ./solver input
+stillpoint checkpoint --dir ckpt --stop
+stillpoint list --dir ckpt";
+
+/// Checkpoints an unmodified MPI job, and resumes it under a new launcher
+#[derive(Parser)]
+#[command(name = "stillpoint", version, after_help = format!("Examples:\n  {}", EXAMPLES.replace('\n', "\n  ")))]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a program as one rank of a job, or resume that rank if DIR holds an unfinished job
+    ///
+    /// Put it between the launcher and the program. A job that stops at a checkpoint exits with
+    /// status 75, and the same command resumes it.
+    Run {
+        #[command(flatten)]
+        settings: GivenSettings,
+        /// The program and its arguments
+        #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+        #[arg(value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+    /// Checkpoint a running job, and return once the checkpoint is durable
+    Checkpoint {
+        #[command(flatten)]
+        place: Place,
+        /// Then make the job exit with status 75
+        #[arg(long)]
+        stop: bool,
+    },
+    /// Show whether the job runs, and what a checkpoint in progress waits for
+    Status(Report),
+    /// Show each checkpoint's time, size and duration
+    List(Report),
+    /// Read every byte of every checkpoint and compare it with its checksum
+    Verify(Report),
+    /// Show which MPI a program needs, and whether it imports anything unsupported
+    Check {
+        /// An executable or a shared library
+        #[arg(value_hint = ValueHint::FilePath)]
+        program: OsString,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the path of a library to put in LD_PRELOAD, in place of `stillpoint run`
+    Preload {
+        /// The program's MPI ABI; needed if this build has both
+        #[arg(long, env = settings::MPI.variable)]
+        #[arg(value_parser = PossibleValuesParser::new(["mpich", "openmpi"]).try_map(|name| Abi::parse(&name)))]
+        mpi: Option<Abi>,
+    },
+    /// Print stillpoint.h, with which a program can ask for a checkpoint or fence one off
+    Header,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Man,
+}
+
+#[derive(Args)]
+pub struct Place {
+    /// The job's checkpoint directory
+    #[arg(long, env = settings::DIR.variable, default_value = settings::DIR.default, value_hint = ValueHint::DirPath)]
+    pub dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub place: Place,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// The variable and the value for each option that was given.
+pub struct GivenSettings(pub Vec<(&'static str, OsString)>);
+
+impl Args for GivenSettings {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(settings::ALL.iter().map(|setting| {
+            let default = setting.default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
+            let help = format!("{}{default} [env: {}]", setting.help, setting.variable);
+            let option = Arg::new(setting.option).long(setting.option).help(help).overrides_with(setting.option);
+            let option = option.action(ArgAction::Set).value_parser(value_parser!(OsString));
+            match setting.value {
+                Some("DIR") => option.value_name("DIR").value_hint(ValueHint::DirPath),
+                Some(value) => option.value_name(value).value_hint(ValueHint::Other),
+                None => option.num_args(0).default_missing_value("1"),
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for GivenSettings {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for setting in settings::ALL {
+            match matches.get_one::<OsString>(setting.option) {
+                // Most likely an unset shell variable, and its default is not what was meant.
+                Some(value) if value.is_empty() => {
+                    let message = format!("--{} was given an empty value", setting.option);
+                    return Err(clap::Error::raw(clap::error::ErrorKind::InvalidValue, message));
+                }
+                value => given.extend(value.map(|value| (setting.variable, value.clone()))),
+            }
+        }
+        Ok(Self(given))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! `stillpoint run`: finds the program and the runtime for its MPI, and leaves the rest to the launch crate.
+//!
+//! A program that the loader would run without our library is refused, since it would never be checkpointed.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use stillpoint_launch::{Abi, Environment, Start, is_launcher};
+
+use crate::Payload;
+use crate::arguments::GivenSettings;
+use crate::elf::{self, Program};
+
+pub fn run(payload: &Payload, given: GivenSettings, command: Vec<OsString>) -> Result<Infallible> {
+    let name = command[0].clone();
+    ensure!(
+        !is_launcher(name.as_ref()),
+        "put the launcher first, as in `{} ... stillpoint run -- PROGRAM`",
+        name.display()
+    );
+    let mut environment = Environment::of_this_process();
+    for (variable, value) in given.0 {
+        environment.set(variable, value);
+    }
+    let start = Start::new(environment, command)?;
+    if let Some(job) = start.job_to_resume()? {
+        return start.resume(&job, &payload.runtimes.iter().map(|runtime| runtime.library).collect::<Vec<_>>());
+    }
+    let program = elf::find_executable(&name)?;
+    let runtime = payload.runtime(choose_abi(payload, &start, &program)?)?;
+    start.run(&program, runtime.library)
+}
+
+fn choose_abi(payload: &Payload, start: &Start, path: &Path) -> Result<Abi> {
+    let linked = Program::open(path)?.map(|program| program.preloadable_mpi()).transpose()?.flatten();
+    if let Some((linked, given)) = linked.zip(start.settings.mpi)
+        && linked != given
+    {
+        bail!("--mpi says {}, but {} is linked with {}", given.name(), path.display(), linked.name());
+    }
+    linked.or(start.settings.mpi).or(start.place.abi).or_else(|| only_abi(payload)).with_context(|| {
+        format!(
+            "neither {} nor its launcher shows which MPI it uses; pass --mpi mpich or --mpi openmpi",
+            path.display()
+        )
+    })
+}
+
+/// The ABI of a build that has just one.
+pub fn only_abi(payload: &Payload) -> Option<Abi> {
+    match payload.runtimes {
+        [only] => Abi::parse(only.abi).ok(),
+        _ => None,
+    }
+}

@@ -1,0 +1,88 @@
+//! `stillpoint status`: the directory says whether a job runs, and the job says what it is doing.
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use serde::Serialize;
+use stillpoint_directory::{Directory, Job, JobState};
+
+use crate::arguments::Report;
+use crate::list::{self, Details, Entry};
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    /// No job has reached `MPI_Init` here.
+    Empty,
+    Running,
+    /// The same command resumes it.
+    Stopped,
+    /// It ended before its first checkpoint.
+    Unsaved,
+    Finished,
+}
+
+#[derive(Serialize)]
+struct Status {
+    state: State,
+    command: Option<String>,
+    ranks: Option<u32>,
+    started: Option<String>,
+    /// Where rank 0 runs.
+    host: Option<String>,
+    pid: Option<u32>,
+    checkpoints: Vec<Entry>,
+}
+
+pub fn status(report: &Report) -> Result<()> {
+    let directory = Directory::open(&report.place.dir)?;
+    let is_running = directory.is_running()?;
+    let job = directory.job()?;
+    let state = if is_running { State::Running } else { state_at_rest(&directory, job.as_ref())? };
+    let owner = directory.owner().filter(|_| is_running);
+    let status = Status {
+        state,
+        ranks: job.as_ref().map(|job| job.ranks),
+        started: job.as_ref().map(|job| output::time(job.started_ms)),
+        command: job.map(|job| job.command),
+        pid: owner.as_ref().map(|owner| owner.pid),
+        host: owner.map(|owner| owner.host),
+        checkpoints: list::entries(&directory)?,
+    };
+    if report.json { output::print_json(&status) } else { output::print(&describe(&status)) }
+}
+
+fn state_at_rest(directory: &Directory, job: Option<&Job>) -> Result<State> {
+    Ok(match job.map(|job| job.state) {
+        _ if directory.unfinished_job()?.is_some() => State::Stopped,
+        None => State::Empty,
+        Some(JobState::Finished) => State::Finished,
+        Some(_) => State::Unsaved,
+    })
+}
+
+fn describe(status: &Status) -> String {
+    let state = match status.state {
+        State::Empty => "empty: no job has started here",
+        State::Running => "running",
+        State::Stopped => "stopped: the same command resumes it",
+        State::Unsaved => "unsaved: it ended before its first checkpoint, and the same command starts it again",
+        State::Finished => "finished: the same command starts a new job",
+    };
+    let newest = status.checkpoints.last().map(|Entry { number, details }| match details {
+        Details::Readable { time, bytes, duration_seconds, .. } => {
+            format!("{number}, at {time}, {} in {}", HumanBytes(*bytes), output::duration(*duration_seconds))
+        }
+        Details::Unreadable { error } => format!("{number}, unreadable: {error}"),
+    });
+    let rows = [
+        ("State", Some(state.to_owned())),
+        ("Command", status.command.clone()),
+        ("Ranks", status.ranks.map(|ranks| ranks.to_string())),
+        ("Started", status.started.clone()),
+        ("Rank 0", status.pid.zip(status.host.as_ref()).map(|(pid, host)| format!("process {pid} on {host}"))),
+        ("Checkpoints", Some(status.checkpoints.len().to_string())),
+        ("Newest", newest),
+    ];
+    output::table(&Vec::from_iter(rows.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?]))))
+}
