@@ -1,8 +1,7 @@
 //! A connection to either kind of store, within one namespace.
 //!
 //! After any failure the socket is closed, so a late reply is never taken for the next one. Only
-//! opening a socket may call into libc; `open`, `host`, `reconnect`, `watch` and the first batch after
-//! an interrupted `watch` do so.
+//! `open`, `host`, `reconnect` and `watch` may call into libc for a lock or memory.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
@@ -21,6 +20,7 @@ pub struct Connection {
     namespace: String,
     patience: Option<Duration>,
     link: Link,
+    redis: redis_store::Known,
     round_trips: u64,
 }
 
@@ -53,7 +53,14 @@ impl Connection {
     pub fn closed(address: &Address, namespace: &str) -> Self {
         // The embedded store is silent while its host is busy, and hangs up if that dies.
         let patience = matches!(address, Address::Redis { .. }).then_some(REDIS_PATIENCE);
-        Self { address: address.clone(), namespace: namespace.to_owned(), patience, link: Link::Closed, round_trips: 0 }
+        Self {
+            address: address.clone(),
+            namespace: namespace.to_owned(),
+            patience,
+            link: Link::Closed,
+            redis: Default::default(),
+            round_trips: 0,
+        }
     }
 
     /// Sets how much longer than its `Await`s a batch may take before the server counts as dead.
@@ -73,15 +80,25 @@ impl Connection {
         self.round_trips
     }
 
-    /// Opens a new socket, unless the present one is ready for a batch.
+    /// Opens a new socket, unless the present one is ready for a batch. After a failure, the server's
+    /// name is looked up again.
     pub fn reconnect(&mut self) -> Result<(), Error> {
+        // After a hang-up of our own, the server is still where it was.
+        let last_peer = self.redis.peer.take_if(|_| matches!(self.link, Link::Closed));
+        self.redial().inspect_err(|_| self.redis.peer = self.redis.peer.or(last_peer))
+    }
+
+    /// Like [`reconnect`](Self::reconnect), but once the server has been reached it calls nothing of libc that locks.
+    pub fn redial(&mut self) -> Result<(), Error> {
         if matches!(self.link, Link::Closed | Link::Watching(..)) {
             self.link = Link::Closed;
             self.link = Link::Ready(match &self.address {
-                Address::Redis { url, password } => redis_store::connect(url, *password, self.patience)?,
+                Address::Redis { url, password } => {
+                    redis_store::connect(url, *password, self.patience, &mut self.redis)?
+                }
                 Address::Embedded { socket } => embedded::connect(socket).map_err(|error| Error::Unreachable {
                     address: self.address.to_string(),
-                    cause: error.to_string(),
+                    cause: error.kind().to_string(),
                 })?,
             });
         }
@@ -169,7 +186,7 @@ impl Connection {
     fn exchange(&mut self, batch: &[Command], mut waiter: Waiter) -> Result<Vec<Reply>, Error> {
         self.round_trips += 1;
         if let Link::Watching(..) = self.link {
-            self.reconnect()?;
+            self.redial()?;
         }
         if let Link::Serving(server) = &mut self.link {
             return server.execute(&self.namespace, batch, &mut waiter);
@@ -196,7 +213,7 @@ impl Connection {
     fn send(&mut self, batch: &[Command], waiter: &mut Waiter) -> Result<OwnedFd, Error> {
         let bytes = match self.address {
             Address::Embedded { .. } => embedded::encode(&self.namespace, batch)?,
-            Address::Redis { .. } => redis_store::encode(&self.namespace, batch),
+            Address::Redis { .. } => redis_store::encode(&self.redis, &self.namespace, batch),
         };
         let socket = self.take_socket()?;
         waiter.write_all(socket.as_fd(), &bytes)?;

@@ -4,7 +4,7 @@
 //! process's heap, stack or registers, so no image can hold it.
 
 use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
@@ -13,7 +13,7 @@ use redis::{ConnectionAddr, Value};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::net::sockopt;
 
-use super::read_values;
+use super::{WRITE_SCRIPT, convert, read_values};
 use crate::stream::Waiter;
 use crate::{Error, address};
 
@@ -22,12 +22,30 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE_PERIOD: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
 
-pub(crate) fn connect(url: &str, password: Option<RawFd>, patience: Option<Duration>) -> Result<OwnedFd, Error> {
+/// What a login found out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Known {
+    /// Where the server's name led. Connecting there again needs no resolver.
+    pub peer: Option<SocketAddr>,
+    pub script_digest: String,
+}
+
+pub(crate) fn connect(
+    url: &str,
+    password: Option<RawFd>,
+    patience: Option<Duration>,
+    known: &mut Known,
+) -> Result<OwnedFd, Error> {
     let unreachable = |cause: String| Error::Unreachable { address: url.to_owned(), cause };
     let server = address::parse(url)?;
     let ConnectionAddr::Tcp(host, port) = &server.addr else { return Err(unreachable("it is not TCP".into())) };
     let timeout = patience.map_or(CONNECT_TIMEOUT, |patience| patience.min(CONNECT_TIMEOUT));
-    let socket = open_socket(host, *port, timeout).map_err(|error| unreachable(error.to_string()))?;
+    let peers = match known.peer {
+        Some(peer) => vec![peer],
+        None => (host.as_str(), *port).to_socket_addrs().map_err(|error| unreachable(error.to_string()))?.collect(),
+    };
+    let (socket, peer) = open_socket(&peers, timeout).map_err(|error| unreachable(error.kind().to_string()))?;
+    known.peer = Some(peer);
 
     let mut waiter = Waiter { deadline: Some(Instant::now() + timeout), ..Waiter::default() };
     let mut log_in = || {
@@ -37,29 +55,34 @@ pub(crate) fn connect(url: &str, password: Option<RawFd>, patience: Option<Durat
         }
         // SELECT also shows at once whether the server wants a password.
         waiter.write_all(socket.as_fd(), &redis::cmd("SELECT").arg(server.redis.db).get_packed_command())?;
-        expect_success(socket.as_fd(), &mut waiter)
+        expect_success(socket.as_fd(), &mut waiter)?;
+        waiter.write_all(socket.as_fd(), &redis::cmd("SCRIPT").arg("LOAD").arg(WRITE_SCRIPT).get_packed_command())?;
+        convert(expect_success(socket.as_fd(), &mut waiter)?)
     };
     match log_in() {
-        Ok(()) => Ok(socket),
+        Ok(digest) => {
+            known.script_digest = digest;
+            Ok(socket)
+        }
         Err(Error::Refused(cause)) => Err(Error::Denied { address: url.to_owned(), cause }),
         Err(Error::Silent) => Err(unreachable("it does not answer".into())),
         Err(_) => Err(unreachable("it hung up, or is not a Redis server".into())),
     }
 }
 
-fn open_socket(host: &str, port: u16, timeout: Duration) -> io::Result<OwnedFd> {
+fn open_socket(peers: &[SocketAddr], timeout: Duration) -> io::Result<(OwnedFd, SocketAddr)> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
-    for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+    for &peer in peers {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&peer, timeout).map(|socket| (socket, peer)));
     }
-    let socket = outcome?;
+    let (socket, peer) = outcome?;
     socket.set_nodelay(true)?;
     socket.set_nonblocking(true)?;
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, KEEPALIVE_PERIOD)?;
     sockopt::set_tcp_keepintvl(&socket, KEEPALIVE_PERIOD)?;
     sockopt::set_tcp_keepcnt(&socket, KEEPALIVE_PROBES)?;
-    Ok(socket.into())
+    Ok((socket.into(), peer))
 }
 
 fn send_auth(socket: BorrowedFd, user: Option<&str>, password: RawFd, waiter: &mut Waiter) -> Result<(), Error> {
@@ -82,15 +105,16 @@ fn send_auth(socket: BorrowedFd, user: Option<&str>, password: RawFd, waiter: &m
 }
 
 /// Explains a refusal in our own words: a server can quote the password in its.
-fn expect_success(socket: BorrowedFd, waiter: &mut Waiter) -> Result<(), Error> {
+fn expect_success(socket: BorrowedFd, waiter: &mut Waiter) -> Result<Value, Error> {
     let error = match read_values(socket, 1, waiter)?.remove(0).extract_error() {
-        Ok(Value::Okay) => return Ok(()),
-        Ok(_) => return Err(Error::Garbled),
+        Ok(value) => return Ok(value),
         Err(error) => error,
     };
     let mentions = |words| error.detail().is_some_and(|detail| detail.contains(words));
     let cause = match error.code() {
         Some("NOAUTH") => "it needs a password, as in redis://:PASSWORD@HOST",
+        Some("NOPERM") => "this user may not run scripts",
+        Some("LOADING" | "BUSY") => "it is not ready",
         Some("DENIED") => "it is in protected mode; start it with --requirepass",
         _ if mentions("DB index") => "it has no database of that number",
         _ if mentions("max number of clients") => "it has too many clients; start it with a larger --maxclients",

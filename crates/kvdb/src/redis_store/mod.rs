@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, Parser, Value};
 
-pub(crate) use login::connect;
+pub(crate) use login::{Known, connect};
 
 use crate::stream::{Reader, Waiter};
 use crate::{Command, Error, Reply};
@@ -22,10 +22,10 @@ const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// Redis refuses a timeout that overflows its clock.
 const LONGEST_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 
-pub(crate) fn encode(namespace: &str, batch: &[Command]) -> Vec<u8> {
+pub(crate) fn encode(known: &Known, namespace: &str, batch: &[Command]) -> Vec<u8> {
     let mut pipeline = redis::pipe();
     for command in batch {
-        pipeline.add_command(translate(namespace, command));
+        pipeline.add_command(translate(&known.script_digest, namespace, command));
     }
     pipeline.get_packed_pipeline()
 }
@@ -35,12 +35,12 @@ pub(crate) fn receive(socket: BorrowedFd, batch: &[Command], waiter: &mut Waiter
     batch.iter().zip(values).map(|(command, value)| interpret(command, value)).collect()
 }
 
-fn translate(namespace: &str, command: &Command) -> Cmd {
+fn translate(script_digest: &str, namespace: &str, command: &Command) -> Cmd {
     let full = |key: &str| format!("stillpoint:{namespace}:{key}");
     let write = |name: &str, key: &str| {
         let index = format!("stillpoint:{namespace}");
-        let mut call = redis::cmd("EVAL");
-        call.arg(WRITE_SCRIPT).arg(2).arg(index).arg(full(key)).arg(KEY_LIFETIME.as_secs()).arg(name);
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(script_digest).arg(2).arg(index).arg(full(key)).arg(KEY_LIFETIME.as_secs()).arg(name);
         call
     };
     match command {
