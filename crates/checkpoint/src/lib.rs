@@ -1,1 +1,30 @@
-//! The checkpoint thread.
+//! The checkpoint thread: one in each rank, asleep until a checkpoint is due.
+//!
+//! Rank 0 decides when, and announces each checkpoint. `steps` is the checkpoint and `resume` the
+//! way back. The thread does all KVDB traffic, so nothing depends on the program calling MPI.
+
+mod alarm;
+mod barrier;
+mod commit;
+pub mod control;
+mod coordinator;
+mod failure;
+mod leader;
+mod letters;
+mod mpi;
+mod pause;
+mod requests;
+mod resume;
+mod rounds;
+mod schedule;
+mod session;
+mod signals;
+mod steps;
+mod thread;
+
+pub use mpi::{Footprint, Mpi, Placement};
+pub use requests::{fence_enter, fence_leave, request};
+pub use thread::{finish, job_exited, start};
+
+/// The exit status of a job that stopped at a checkpoint: `EX_TEMPFAIL`.
+pub const STOPPED: i32 = 75;

@@ -15,6 +15,8 @@ pub struct Manifest {
     pub duration_us: u64,
     /// The part of that for which the program stood still.
     pub pause_us: u64,
+    /// All the time that it cost the rank that it cost most: the drain, the pause, and pages copied on write.
+    pub lost_us: u64,
     /// In the order of ranks.
     pub ranks: Vec<RankData>,
     /// The kept files that any rank needs.

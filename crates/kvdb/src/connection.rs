@@ -110,11 +110,6 @@ impl Connection {
         self.exchange(batch, Waiter { work: Some(work), ..Waiter::default() })
     }
 
-    /// Like [`Kvdb::execute`], but fails with [`Error::Interrupted`] if `alarm` is readable while it waits.
-    pub fn execute_unless(&mut self, batch: &[Command], alarm: BorrowedFd) -> Result<Vec<Reply>, Error> {
-        self.exchange(batch, Waiter { alarm: Some(alarm), ..Waiter::default() })
-    }
-
     /// Sleeps until the list `key` has items and takes them, in no particular order. Returns none once
     /// `alarm` is readable or `until` has come. Watching the same key again costs nothing.
     pub fn watch(&mut self, key: &str, alarm: BorrowedFd, until: Option<Instant>) -> Result<Vec<Vec<u8>>, Error> {

@@ -17,8 +17,6 @@ pub enum Error {
     Lost(io::ErrorKind),
     #[error("the KVDB does not answer")]
     Silent,
-    #[error("the wait for the KVDB was called off")]
-    Interrupted,
     #[error("the KVDB refused: {0}")]
     Refused(String),
     #[error("the KVDB sent a reply that makes no sense")]

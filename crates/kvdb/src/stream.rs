@@ -17,8 +17,6 @@ const WORK_PERIOD: Duration = Duration::from_micros(200);
 #[derive(Default)]
 pub(crate) struct Waiter<'a> {
     pub deadline: Option<Instant>,
-    /// Calls the wait off by becoming readable.
-    pub alarm: Option<BorrowedFd<'a>>,
     pub work: Option<&'a mut dyn FnMut()>,
 }
 
@@ -34,10 +32,7 @@ impl Waiter<'_> {
         if has_passed(self.deadline) {
             return Err(Error::Silent);
         }
-        let mut descriptors = vec![PollFd::new(&socket, events)];
-        descriptors.extend(self.alarm.map(|alarm| PollFd::from_borrowed_fd(alarm, PollFlags::IN)));
-        sleep_on(&mut descriptors, self.turn())?;
-        if descriptors[1..].iter().any(|alarm| !alarm.revents().is_empty()) { Err(Error::Interrupted) } else { Ok(()) }
+        sleep_on(&mut [PollFd::new(&socket, events)], self.turn())
     }
 
     pub fn write_all(&mut self, socket: BorrowedFd, mut bytes: &[u8]) -> Result<(), Error> {

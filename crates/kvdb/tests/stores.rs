@@ -159,9 +159,6 @@ fn a_watch_yields_to_its_alarm_and_to_a_batch() {
         other.ask(Command::Append { key: key("go"), value: b"now".to_vec() }).unwrap();
         assert_eq!(watcher.watch("go", alarm.as_fd(), None), Ok(vec![b"now".to_vec()]));
         assert_eq!(other.ask(Command::Take { key: key("go") }), Ok(Reply::Values(Vec::new())));
-        ringer.write_all(b"!").unwrap();
-        let wait = [Command::Await { key: key("never"), timeout: LONG }];
-        assert_eq!(watcher.execute_unless(&wait, alarm.as_fd()), Err(Error::Interrupted));
     });
 }
 

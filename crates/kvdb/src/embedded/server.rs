@@ -68,10 +68,8 @@ impl Server {
                 self.answer_clients();
                 return Ok(batch.replies);
             }
-            if !self.answer_clients()
-                && self.serve(waiter.turn().into_iter().chain(batch.wakes_at()).min(), waiter.alarm)?
-            {
-                return Err(Error::Interrupted);
+            if !self.answer_clients() {
+                self.serve(waiter.turn().into_iter().chain(batch.wakes_at()).min(), None)?;
             }
         }
     }

@@ -1,0 +1,158 @@
+//! The end of a checkpoint: every rank hands in a receipt, and rank 0 commits the manifest.
+//!
+//! A job stops if and only if the manifest exists. The KVDB merely carries the news faster. Until rank 0
+//! has decided, a marker lies where the manifest will, so a rank that has lost the KVDB reads the
+//! decision from the directory, and the job never stops in part.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use stillpoint_directory::{Directory, Manifest, RankData, now_ms};
+use stillpoint_image::Report;
+use stillpoint_kvdb::{Command, Error, Kvdb};
+
+use crate::barrier::{self, Barrier};
+use crate::failure::Failure;
+use crate::letters;
+use crate::steps::{Attempt, LONGEST_WRITE};
+
+/// How often a rank that waits for the decision to stop looks in the directory.
+const LOOK_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    rank: u32,
+    report: Report,
+    pause: Duration,
+    lost: Duration,
+}
+
+pub struct Committed {
+    pub manifest: Manifest,
+    /// By rank.
+    pub warnings: Vec<(u32, String)>,
+}
+
+/// Removed with the checkpoint's other litter, whether it is abandoned or committed and pruned.
+pub fn undecided_marker(directory: &Directory, number: u64) -> PathBuf {
+    directory.manifest_path(number).with_file_name("undecided")
+}
+
+pub fn verdict(number: u64, is_committed: bool) -> Command {
+    Command::Publish { key: verdict_key(number), value: letters::encode(&is_committed) }
+}
+
+fn verdict_key(number: u64) -> String {
+    letters::of_checkpoint(number, "verdict")
+}
+
+impl Attempt<'_> {
+    fn receipts_key(&self) -> String {
+        letters::of_checkpoint(self.announcement.number, "receipts")
+    }
+
+    fn receipt(&self, report: &Report) -> Command {
+        let paused = self.pause.span();
+        let lost = paused.end - self.began;
+        let receipt =
+            Receipt { rank: self.session.rank(), report: report.clone(), pause: paused.end - paused.start, lost };
+        Command::Append { key: self.receipts_key(), value: letters::encode(&receipt) }
+    }
+
+    /// For rank 0.
+    pub fn commit(&mut self, report: &Report) -> Result<Committed, Failure> {
+        let collect = Command::Range { key: self.receipts_key(), start: 0, limit: u32::MAX };
+        let receipts =
+            self.meet(Barrier::Written, Instant::now() + LONGEST_WRITE, vec![self.receipt(report)], Some(collect))?;
+        let receipts = receipts.ok_or(Error::Garbled)?.into_values()?;
+        let mut receipts = receipts.iter().map(|bytes| letters::decode(bytes)).collect::<Result<Vec<Receipt>, _>>()?;
+        receipts.sort_by_key(|receipt| receipt.rank);
+        if !receipts.iter().map(|receipt| receipt.rank).eq(0..self.session.placement.size) {
+            return Err(Error::Garbled.into());
+        }
+
+        let mut committed = self.summarise(receipts);
+        let directory = &self.session.launch.directory;
+        match directory.commit(&committed.manifest) {
+            Ok(()) => {}
+            // Other ranks may have seen the manifest, and be stopping.
+            Err(_) if self.announcement.stop && directory.manifest(self.announcement.number).is_ok() => {
+                committed
+                    .warnings
+                    .push((0, "the manifest could not be synced, and may not survive a power cut".into()));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(committed)
+    }
+
+    fn summarise(&self, receipts: Vec<Receipt>) -> Committed {
+        let microseconds = |duration: Duration| duration.as_micros() as u64;
+        let mut manifest = Manifest {
+            number: self.announcement.number,
+            time_ms: now_ms(),
+            duration_us: microseconds(self.began.elapsed()),
+            ..Manifest::default()
+        };
+        let mut warnings = Vec::new();
+        for Receipt { rank, report, pause, lost } in receipts {
+            manifest.pause_us = manifest.pause_us.max(microseconds(pause));
+            manifest.lost_us = manifest.lost_us.max(microseconds(lost));
+            manifest.needs_files.extend(report.needs_files);
+            manifest.ranks.push(RankData {
+                bytes: report.bytes_written,
+                memory_bytes: report.memory_bytes,
+                checksum: report.checksum,
+                needs_checkpoints: report.needs_checkpoints,
+            });
+            warnings.extend(report.warnings.into_iter().map(|warning| (rank, warning)));
+        }
+        Committed { manifest, warnings }
+    }
+
+    /// For the other ranks. If the job is to stop, it succeeds only once the checkpoint is committed.
+    pub fn hand_in(&mut self, report: &Report) -> Result<(), Failure> {
+        let batch =
+            [self.receipt(report), Barrier::Written.arrive(self.announcement.number, self.session.placement.size)];
+        let handed_in = self.session.store.execute(&batch).map(drop);
+        if self.announcement.stop { self.await_verdict(handed_in.err()) } else { Ok(handed_in?) }
+    }
+
+    /// With `doubt`, rank 0 may or may not have the receipt, and must not be left waiting for it.
+    fn await_verdict(&mut self, mut doubt: Option<Error>) -> Result<(), Failure> {
+        let (number, rank) = (self.announcement.number, self.session.rank());
+        let (store, directory) = (&mut self.session.store, &self.session.launch.directory);
+        let deadline = Instant::now() + 2 * LONGEST_WRITE;
+        let is_committed = loop {
+            let heard = store.redial().and_then(|()| {
+                if let Some(error) = &doubt {
+                    barrier::break_all(store, number, &format!("rank {rank}: {error}"))?;
+                    doubt = None;
+                }
+                store.ask(Command::Await { key: verdict_key(number), timeout: LOOK_PERIOD })?.into_value()
+            });
+            match heard {
+                Ok(Some(verdict)) => break letters::decode(&verdict)?,
+                Ok(None) => {}
+                Err(_) => std::thread::sleep(LOOK_PERIOD),
+            }
+            match read_decision(directory, number) {
+                None if Instant::now() < deadline => {}
+                decision => break decision.unwrap_or(false),
+            }
+        };
+        if is_committed { Ok(()) } else { Err(Failure::Job("rank 0 did not commit it".into())) }
+    }
+}
+
+/// The marker is looked at first, since it outlasts the commit. Opening makes NFS ask its server.
+fn read_decision(directory: &Directory, number: u64) -> Option<bool> {
+    let is_gone = |path| File::open(path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+    let is_decided = is_gone(undecided_marker(directory, number));
+    match directory.manifest(number) {
+        Ok(_) => Some(true),
+        Err(error) => (is_decided && error.is_not_found()).then_some(false),
+    }
+}

@@ -1,0 +1,200 @@
+//! The checkpoint thread's loop: sleep until a checkpoint is announced, take part in it, and again.
+//!
+//! Whatever the KVDB could not be told is kept, and told once it is back.
+
+use std::time::{Duration, Instant};
+
+use stillpoint_directory::Directory;
+use stillpoint_image::Report;
+use stillpoint_kvdb::{Error, Kvdb};
+
+use crate::alarm::WAKE;
+use crate::failure::Failure;
+use crate::leader::Leader;
+use crate::letters::{self, Announcement, Request};
+use crate::pause::Pause;
+use crate::requests::{self, Wish};
+use crate::schedule::Order;
+use crate::session::Session;
+use crate::steps::{Attempt, Outcome};
+use crate::{Mpi, STOPPED, barrier, rounds, thread};
+
+/// How often a rank tries to reach a KVDB that is away.
+const RECONNECT_PERIOD: Duration = Duration::from_millis(200);
+
+pub struct Coordinator {
+    pub mpi: Box<dyn Mpi>,
+    pub session: Session,
+    pub memory: Memory,
+}
+
+/// What the thread remembers between the checkpoints of one launch.
+pub struct Memory {
+    leader: Option<Leader>,
+    /// The last checkpoint that this rank joined.
+    joined: u64,
+    /// This rank's part of the newest committed checkpoint, and of a later one that may have been.
+    reports: Vec<Report>,
+    wish: Option<Wish>,
+    is_wish_sent: bool,
+    untold_failure: Option<(u64, String)>,
+}
+
+impl Memory {
+    pub fn new(session: &Session, restored: Option<Report>) -> Self {
+        Self {
+            leader: session.is_leader().then(|| Leader::new(session)),
+            joined: session.launch.next_checkpoint - 1,
+            reports: restored.into_iter().collect(),
+            wish: None,
+            is_wish_sent: false,
+            untold_failure: None,
+        }
+    }
+}
+
+impl Coordinator {
+    pub fn new(mpi: Box<dyn Mpi>, session: Session) -> Self {
+        Self { mpi, memory: Memory::new(&session, None), session }
+    }
+
+    /// Returns the directory on rank 0.
+    pub fn run(mut self) -> Option<Directory> {
+        thread::prefer_low_latency();
+        rounds::register_for_membarrier();
+        loop {
+            let wish = requests::take_wish();
+            if requests::is_ending() {
+                break;
+            }
+            if let Some((announcement, order)) =
+                if self.session.is_leader() { self.lead(wish) } else { self.follow(wish) }
+            {
+                self.checkpoint(announcement, &order);
+            }
+        }
+        self.session.close();
+        self.session.is_leader().then_some(self.session.launch.directory)
+    }
+
+    fn lead(&mut self, wish: Option<Wish>) -> Option<(Announcement, Order)> {
+        let joined = self.memory.joined;
+        let mut requests = Vec::from_iter(wish.map(|wish| Request::Rank { wish, after: joined }));
+        if requests.is_empty() {
+            let next_due = self.memory.leader.as_ref()?.schedule.next_due();
+            requests = self.read_inbox(next_due);
+        }
+        let leader = self.memory.leader.as_mut()?;
+        let now = Instant::now();
+        requests.into_iter().for_each(|request| leader.schedule.note(request, leader.newest.unwrap_or(0), now));
+        let order = leader.schedule.take_due(now)?;
+        Some((Announcement { number: joined + 1, stop: order.stop, base: leader.newest }, order))
+    }
+
+    fn follow(&mut self, wish: Option<Wish>) -> Option<(Announcement, Order)> {
+        if wish.is_some() {
+            (self.memory.wish, self.memory.is_wish_sent) = (self.memory.wish.max(wish), false);
+        }
+        let newest =
+            self.read_inbox::<Announcement>(None).into_iter().max_by_key(|announcement| announcement.number)?;
+        // Rank 0 remembers a stop, but may not have heard of it yet.
+        self.memory.wish.take_if(|wish| *wish == Wish::Checkpoint);
+        (newest.number > self.memory.joined).then(|| (newest, Order { stop: newest.stop, commands: Vec::new() }))
+    }
+
+    /// Sleeps until there are letters, the alarm rings, or `until` has come.
+    fn read_inbox<Letter: serde::de::DeserializeOwned>(&mut self, until: Option<Instant>) -> Vec<Letter> {
+        let inbox = letters::inbox(self.session.rank());
+        match self.tell_untold().and_then(|()| self.session.store.watch(&inbox, WAKE.descriptor(), until)) {
+            Ok(letters) => letters.iter().filter_map(|letter| letters::decode(letter).ok()).collect(),
+            Err(error) => {
+                tracing::trace!("rank {}: {error}", self.session.rank());
+                // The server may come back empty.
+                self.memory.is_wish_sent = false;
+                let left = until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+                WAKE.wait(left.min(RECONNECT_PERIOD));
+                Vec::new()
+            }
+        }
+    }
+
+    fn tell_untold(&mut self) -> Result<(), Error> {
+        let (store, memory) = (&mut self.session.store, &mut self.memory);
+        if let Some((number, reason)) = &memory.untold_failure {
+            store.reconnect()?;
+            barrier::break_all(store, *number, reason)?;
+            memory.untold_failure = None;
+        }
+        if let Some(leader) = memory.leader.as_mut().filter(|leader| !leader.untold.is_empty()) {
+            store.reconnect()?;
+            store.execute(&leader.untold)?;
+            leader.untold.clear();
+        }
+        if let Some(wish) = memory.wish.filter(|_| !memory.is_wish_sent) {
+            store.reconnect()?;
+            store.ask(letters::post(0, &Request::Rank { wish, after: memory.joined }))?;
+            memory.is_wish_sent = true;
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, announcement: Announcement, order: &Order) {
+        let began = Instant::now();
+        self.memory.joined = announcement.number;
+        self.memory.reports.retain(|report| Some(report.number) == announcement.base);
+        let base = self.memory.reports.first();
+        let (mpi, session) = (self.mpi.as_mut(), &mut self.session);
+        let mut attempt = Attempt { mpi, session, announcement, base, began, pause: Pause::default() };
+
+        let leader = self.memory.leader.as_mut();
+        let announced = if leader.is_some() { Leader::announce(attempt.session, &announcement) } else { Ok(()) };
+        let (report, concluded) = match announced.and_then(|()| attempt.run()) {
+            Ok(Outcome::Written(report)) => {
+                let concluded = match leader {
+                    Some(leader) => {
+                        attempt.commit(&report).map(|saved| leader.after_commit(attempt.session, order, saved))
+                    }
+                    None => attempt.hand_in(&report),
+                };
+                (Some(report), concluded)
+            }
+            Ok(Outcome::Resumed(resumed)) => {
+                let pause = attempt.pause;
+                return self.resume(*resumed, pause);
+            }
+            Err(failure) => (None, Err(failure)),
+        };
+        if concluded.is_ok() && announcement.stop {
+            attempt.session.close();
+            attempt.mpi.shut_down(STOPPED);
+        }
+        attempt.pause.release(attempt.mpi);
+        if let Err(failure) = concluded {
+            self.give_up(announcement.number, order, &failure, report.is_some());
+        }
+        self.memory.reports.extend(report);
+        if let Some(leader) = &mut self.memory.leader {
+            leader.restart_schedule(began);
+        }
+    }
+
+    /// The program runs again. Data that was `handed_in` may yet be committed, and is rank 0's to remove.
+    fn give_up(&mut self, number: u64, order: &Order, failure: &Failure, handed_in: bool) {
+        let (session, memory) = (&mut self.session, &mut self.memory);
+        let mut reason = failure.describe(session.rank());
+        tracing::debug!("rank {}: checkpoint {number} abandoned: {reason}", session.rank());
+        if !handed_in {
+            // Rank 0 may have tidied up before this rank made its file. Most often there is none.
+            let _ = std::fs::remove_file(session.launch.directory.data_file(number, session.rank()));
+        }
+        match session.store.reconnect().and_then(|()| barrier::break_all(&mut session.store, number, &reason)) {
+            // This rank's own trouble may only follow from another's.
+            Ok(first) if matches!(failure, Failure::Here(_)) => reason = first,
+            Ok(_) => {}
+            Err(_) => memory.untold_failure = Some((number, reason.clone())),
+        }
+        if let Some(leader) = &mut memory.leader {
+            leader.after_failure(session, order, number, reason);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What only rank 0 does: it announces each checkpoint, and afterwards tidies up and tells of it.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, Instant};
+
+use stillpoint_kvdb::{Command, Kvdb};
+
+use crate::commit::{self, Committed};
+use crate::control::{self, Step};
+use crate::failure::{Failure, JOB_ENDS};
+use crate::letters::{self, Announcement, Answer};
+use crate::schedule::{Order, Schedule};
+use crate::session::Session;
+
+pub struct Leader {
+    pub schedule: Schedule,
+    /// The newest checkpoint that was committed or restored.
+    pub newest: Option<u64>,
+    /// The oldest checkpoint that may still have keys.
+    uncleared: u64,
+    /// Answers that the KVDB has not taken yet.
+    pub untold: Vec<Command>,
+    warned: BTreeSet<String>,
+}
+
+impl Leader {
+    pub fn new(session: &Session) -> Self {
+        let settings = &session.launch.settings;
+        Self {
+            schedule: Schedule::new(session.began, settings.interval, settings.stop_after),
+            newest: session.launch.resumption.map(|resumption| resumption.number),
+            uncleared: session.launch.next_checkpoint,
+            untold: Vec::new(),
+            warned: BTreeSet::new(),
+        }
+    }
+
+    pub fn announce(session: &mut Session, announcement: &Announcement) -> Result<(), Failure> {
+        session.store.reconnect()?;
+        let directory = &session.launch.directory;
+        directory.prepare(announcement.number)?;
+        if announcement.stop {
+            let marker = commit::undecided_marker(directory, announcement.number);
+            let created = File::options().append(true).create(true).mode(0o600).open(&marker);
+            created.map_err(|error| Failure::here(format!("cannot create {}: {error}", marker.display())))?;
+        }
+        let mut batch = vec![control::progress_is(announcement, Step::Collectives, Vec::new())];
+        batch.extend((1..session.placement.size).map(|rank| letters::post(rank, announcement)));
+        session.store.execute(&batch)?;
+        Ok(())
+    }
+
+    /// If the job is to stop, its threads are still frozen.
+    pub fn after_commit(&mut self, session: &mut Session, order: &Order, Committed { manifest, warnings }: Committed) {
+        let number = manifest.number;
+        self.newest = Some(number);
+        for (rank, warning) in warnings {
+            if self.warned.insert(warning.clone()) {
+                tracing::warn!("rank {rank}: {warning}");
+            }
+        }
+        let time = Duration::from_micros;
+        tracing::info!(
+            "checkpoint {number} saved: {:.1} MiB in {:.1?} (paused {:.1?}, lost {:.1?}){}",
+            manifest.bytes() as f64 / f64::from(1 << 20),
+            time(manifest.duration_us),
+            time(manifest.pause_us),
+            time(manifest.lost_us),
+            if order.stop { "; stopping" } else { "" },
+        );
+        match session.launch.directory.prune(session.launch.settings.keep) {
+            Ok(()) => {}
+            Err(_) if order.stop => tracing::warn!("older checkpoints could not be removed"),
+            Err(error) => tracing::warn!("older checkpoints could not be removed: {error}"),
+        }
+        // Every rank has joined this checkpoint, and so is done with all before it.
+        let clear = |number| Command::Clear { prefix: letters::of_checkpoint(number, "") };
+        self.untold.extend((self.uncleared..=number).map(clear));
+        self.uncleared = number + 1;
+        self.conclude(session, number, order, &Ok(number));
+    }
+
+    pub fn after_failure(&mut self, session: &mut Session, order: &Order, number: u64, reason: String) {
+        if reason == JOB_ENDS {
+            tracing::debug!("checkpoint {number} was not taken: {reason}");
+        } else {
+            tracing::warn!("checkpoint {number} failed: {reason}");
+        }
+        if let Err(error) = session.launch.directory.abandon(number) {
+            tracing::warn!("{error}");
+        }
+        self.conclude(session, number, order, &Err(reason));
+    }
+
+    fn conclude(&mut self, session: &mut Session, number: u64, order: &Order, answer: &Answer) {
+        let publish = |id: &String| Command::Publish { key: letters::answer(id), value: letters::encode(answer) };
+        self.untold.push(control::progress_ends());
+        self.untold.extend(order.commands.iter().map(publish));
+        if order.stop {
+            self.untold.push(commit::verdict(number, answer.is_ok()));
+        }
+        // If the KVDB is away, the next look at the inbox tries again.
+        if session.store.execute(&self.untold).is_ok() {
+            self.untold.clear();
+        }
+    }
+
+    pub fn restart_schedule(&mut self, began: Instant) {
+        self.schedule.restart(began, Instant::now());
+    }
+}

@@ -1,0 +1,69 @@
+//! What a checkpoint needs of the MPI side.
+
+use std::ffi::CString;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::time::Instant;
+
+use stillpoint_protocol::{Ledger, WorldRank};
+
+/// A rank's place in this launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    pub rank: WorldRank,
+    pub size: u32,
+    pub ranks_on_host: u32,
+}
+
+/// What belongs to the engine, and so is not saved.
+#[derive(Debug, Default)]
+pub struct Footprint {
+    pub memory: Vec<Range<usize>>,
+    pub descriptors: Vec<RawFd>,
+    pub threads: Vec<i32>,
+}
+
+/// Every method runs on the checkpoint thread, except the `broadcast` inside [`crate::start`].
+///
+/// A checkpoint calls `close_gate`, `footprint`, `outgoing`, `start_drain`, `drain_step`, `before_save`,
+/// `footprint` again and `open_gate`. It can be abandoned between any two, and then calls just `open_gate`.
+pub trait Mpi: Send {
+    fn ledger(&self) -> &'static Ledger;
+
+    /// Waits until no thread is inside MPI. On failure the gate is left open.
+    fn close_gate(&mut self, deadline: Instant) -> Result<(), String>;
+
+    fn open_gate(&mut self);
+
+    /// Whether draining can call the program, as a pending collective with a user operation does.
+    fn runs_program_code(&self) -> bool;
+
+    /// Sparse mail for other ranks, such as counts of messages.
+    fn outgoing(&mut self) -> Vec<(WorldRank, Vec<u8>)>;
+
+    /// Takes what all ranks addressed to this one, by sender.
+    fn start_drain(&mut self, mail: Vec<(WorldRank, Vec<u8>)>);
+
+    /// Returns what is still awaited, or `None` once this rank has drained.
+    fn drain_step(&mut self) -> Result<Option<String>, String>;
+
+    /// Drives MPI for the others' sake, whenever this rank waits between `close_gate` and `before_save`.
+    fn progress(&mut self);
+
+    /// Every rank has drained, and the threads are frozen.
+    fn before_save(&mut self) -> Result<(), String>;
+
+    fn footprint(&mut self) -> Footprint;
+
+    /// Tells, from its thread pointer and in a signal handler, whether a thread is the engine's.
+    fn is_foreign(&self) -> fn(usize) -> bool;
+
+    /// In a restored process with its threads frozen: boots the engine, rebuilds, and passes a barrier.
+    fn resume(&mut self, environment: &[CString]) -> Result<Placement, String>;
+
+    /// Returns rank 0's bytes on every rank. Only inside [`crate::start`], and after `resume` before `open_gate`.
+    fn broadcast(&mut self, bytes: Vec<u8>) -> Vec<u8>;
+
+    /// Finalizes the engine and exits. All ranks call it, with the gate closed and the threads frozen.
+    fn shut_down(&mut self, status: i32) -> !;
+}

@@ -1,0 +1,55 @@
+//! The checkpoint thread's first steps in a restored process.
+//!
+//! The program's threads stay frozen until MPI is back. Nothing of the saved launch is used again: not
+//! its settings, its descriptors or its KVDB.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use stillpoint_directory::now_ms;
+use stillpoint_image::Resumed;
+
+use crate::coordinator::{Coordinator, Memory};
+use crate::pause::Pause;
+use crate::session::Session;
+use crate::{requests, rounds, signals, thread};
+
+impl Coordinator {
+    pub fn resume(&mut self, resumed: Resumed, mut pause: Pause) {
+        if let Err(error) = self.take_up_new_launch(&resumed) {
+            tracing::error!(
+                "rank {}: cannot resume from checkpoint {}: {error:#}",
+                self.session.rank(),
+                resumed.report.number
+            );
+            // SAFETY: ends the process without running the exit handlers of a frozen program.
+            unsafe { libc::_exit(libc::EXIT_FAILURE) };
+        }
+        self.tell_of(&resumed);
+        self.memory = Memory::new(&self.session, Some(resumed.report));
+        pause.release(self.mpi.as_mut());
+        rounds::register_for_membarrier();
+    }
+
+    fn take_up_new_launch(&mut self, resumed: &Resumed) -> Result<()> {
+        self.session.store.disown();
+        let launch = stillpoint_launch::after_resume(resumed)?;
+        let placement = self.mpi.resume(&resumed.environment).map_err(|cause| anyhow!(cause))?;
+        let saved = std::mem::replace(&mut self.session, Session::open(launch, placement, self.mpi.as_mut())?);
+        // What was asked of the saved launch has been done.
+        requests::take_wish();
+        signals::catch(&self.session.launch.settings.stop_on, &saved.launch.settings.stop_on);
+        thread::prefer_low_latency();
+        Ok(())
+    }
+
+    fn tell_of(&self, resumed: &Resumed) {
+        for warning in &resumed.warnings {
+            tracing::warn!("rank {}: {warning}", self.session.rank());
+        }
+        if let Some(resumption) = self.session.launch.resumption.filter(|_| self.session.is_leader()) {
+            let time = Duration::from_millis(now_ms().saturating_sub(resumption.began_ms));
+            tracing::info!("resumed from checkpoint {} in {time:?}", resumption.number);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Runs the protocol's rounds in the real world: with the clock, `membarrier`, and the job's store.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{MembarrierCommand, membarrier};
+use stillpoint_kvdb::{Command, Connection, Error, Kvdb, Reply};
+use stillpoint_protocol::{Holdups, Host, Participant, Reason, drain};
+
+use crate::control::{self, Step};
+use crate::failure::{Failure, JOB_ENDS};
+use crate::letters::{self, Announcement};
+use crate::steps::Attempt;
+use crate::{barrier, requests};
+
+/// Only a drain that has lasted this long looks whether a rank gave up outside the rounds.
+const QUICK_DRAIN: Duration = Duration::from_millis(50);
+
+struct World<'a> {
+    store: RefCell<&'a mut Connection>,
+    announcement: Announcement,
+    rank: u32,
+    began: Instant,
+    given_up: RefCell<Option<Failure>>,
+}
+
+/// In a process that has threads this takes milliseconds, so it is done ahead of the first drain.
+pub fn register_for_membarrier() {
+    // `start` has checked that the kernel offers it.
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).expect("membarrier is available");
+}
+
+impl Attempt<'_> {
+    pub fn drain_collectives(&mut self) -> Result<(), Failure> {
+        let (announcement, rank) = (self.announcement, self.session.rank());
+        let participant = Participant {
+            namespace: &letters::of_checkpoint(announcement.number, "rounds"),
+            rank: self.session.placement.rank,
+            size: self.session.placement.size,
+            timeout: self.session.launch.settings.drain_timeout,
+        };
+        let store = RefCell::new(&mut self.session.store);
+        let world = World { store, announcement, rank, began: self.began, given_up: RefCell::new(None) };
+        match drain(self.mpi.ledger(), &mut &world, &participant, &mut &world) {
+            Ok(drained) => {
+                tracing::trace!(
+                    "rank {rank}: checkpoint {} {drained:?} after {:?}",
+                    announcement.number,
+                    self.began.elapsed()
+                );
+                Ok(())
+            }
+            Err(abandoned) => Err(match abandoned.reason {
+                Reason::Cancelled => world.given_up.take().unwrap_or(Failure::Job(JOB_ENDS.into())),
+                Reason::TimedOut => Failure::Job(format!("the drain outlasted --drain-timeout: {}", abandoned.holdups)),
+                Reason::Kvdb(error) if abandoned.holdups.listed.is_empty() => error.into(),
+                Reason::Kvdb(error) => Failure::Job(format!("{error}, while {}", abandoned.holdups)),
+            }),
+        }
+    }
+}
+
+impl Kvdb for &World<'_> {
+    fn execute(&mut self, batch: &[Command]) -> Result<Vec<Reply>, Error> {
+        let mut store = self.store.borrow_mut();
+        if self.began.elapsed() < QUICK_DRAIN {
+            return store.execute(batch);
+        }
+        let mut replies = store.execute(&[batch, &[barrier::look(self.announcement.number)]].concat())?;
+        self.given_up.replace(barrier::check(replies.pop().ok_or(Error::Garbled)?).err());
+        Ok(replies)
+    }
+}
+
+impl Host for &World<'_> {
+    fn membarrier(&mut self) {
+        membarrier(MembarrierCommand::PrivateExpedited).expect("this process registered for membarrier");
+        tracing::debug!("rank {}: checkpoint {} began", self.rank, self.announcement.number);
+    }
+
+    fn now(&mut self) -> Duration {
+        self.began.elapsed()
+    }
+
+    fn sleep(&mut self, pause: Duration) {
+        self.store.borrow_mut().sleep(pause);
+    }
+
+    fn is_cancelled(&mut self) -> bool {
+        requests::is_ending() || self.given_up.borrow().is_some()
+    }
+
+    fn report(&mut self, holdups: &Holdups) {
+        if self.rank == 0 {
+            let mut lines: Vec<_> = holdups.listed.iter().map(ToString::to_string).collect();
+            lines.extend((holdups.unlisted > 0).then(|| format!("and {} more", holdups.unlisted)));
+            // A store that fails here fails the next round too.
+            let _ = self.store.borrow_mut().ask(control::progress_is(&self.announcement, Step::Collectives, lines));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! When the next checkpoint is due, and whether the job then stops. Only rank 0 has a schedule.
+//!
+//! A wish to stop lasts until the job has stopped. A command is tried once, as its user gets the failure.
+
+use std::time::{Duration, Instant};
+
+use crate::letters::Request;
+use crate::requests::Wish;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const SLOWEST_RETRY: Duration = Duration::from_secs(60);
+
+pub struct Schedule {
+    interval: Option<Duration>,
+    next_periodic: Option<Instant>,
+    stop_at: Option<Instant>,
+    retry: Option<Duration>,
+    once: Option<Order>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Order {
+    pub stop: bool,
+    /// The ids of the commands that wait for this checkpoint.
+    pub commands: Vec<String>,
+}
+
+impl Schedule {
+    pub fn new(began: Instant, interval: Option<Duration>, stop_after: Option<Duration>) -> Self {
+        let after = |duration: Option<Duration>| duration.map(|duration| began + duration);
+        Self { interval, next_periodic: after(interval), stop_at: after(stop_after), retry: None, once: None }
+    }
+
+    /// `served` is the last checkpoint that all ranks joined.
+    pub fn note(&mut self, request: Request, served: u64, now: Instant) {
+        match request {
+            Request::Command { id, stop } => {
+                let order = self.once.get_or_insert_default();
+                order.stop |= stop;
+                order.commands.push(id);
+            }
+            // While a stop is being retried, the same signal from a thousand ranks must not hurry it.
+            Request::Rank { wish: Wish::Stop, .. } if self.retry.is_some() => {}
+            Request::Rank { wish: Wish::Stop, .. } => self.stop_at = Some(now),
+            // That rank has been saved since it asked, as when all ask at once.
+            Request::Rank { after, .. } if after < served => {}
+            Request::Rank { .. } => drop(self.once.get_or_insert_default()),
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.next_periodic.into_iter().chain(self.stop_at).min()
+    }
+
+    pub fn take_due(&mut self, now: Instant) -> Option<Order> {
+        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        let mut order = self.once.take().or_else(|| is_due(self.next_due()).then(Order::default))?;
+        order.stop |= is_due(self.stop_at) || self.retry.is_some();
+        Some(order)
+    }
+
+    /// After any checkpoint that the job outlives. The program gets a whole interval to itself.
+    pub fn restart(&mut self, began: Instant, now: Instant) {
+        self.next_periodic = self.interval.map(|interval| now + interval);
+        if self.retry.is_some() || self.stop_at.is_some_and(|time| time <= began) {
+            let delay = self.retry.map_or(FIRST_RETRY, |last| (2 * last).min(SLOWEST_RETRY));
+            (self.retry, self.stop_at) = (Some(delay), Some(now + delay));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn stops(order: Option<Order>) -> Option<bool> {
+        order.map(|order| order.stop)
+    }
+
+    #[test]
+    fn without_triggers_the_thread_never_wakes() {
+        let mut schedule = Schedule::new(Instant::now(), None, None);
+        assert_eq!((schedule.next_due(), schedule.take_due(Instant::now())), (None, None));
+    }
+
+    #[test]
+    fn an_interval_counts_from_the_end_of_a_checkpoint() {
+        let start = Instant::now();
+        let mut schedule = Schedule::new(start, Some(SECOND), Some(60 * SECOND));
+        assert_eq!(stops(schedule.take_due(start + SECOND)), Some(false));
+        schedule.restart(start + SECOND, start + 5 * SECOND);
+        assert_eq!(schedule.next_due(), Some(start + 6 * SECOND));
+        assert_eq!(stops(schedule.take_due(start + 60 * SECOND)), Some(true));
+    }
+
+    #[test]
+    fn a_failed_stop_is_tried_again_ever_more_slowly() {
+        let mut now = Instant::now();
+        let mut schedule = Schedule::new(now, None, None);
+        schedule.note(Request::Rank { wish: Wish::Stop, after: 0 }, 3, now);
+        for delay in [FIRST_RETRY, 2 * FIRST_RETRY, 4 * FIRST_RETRY] {
+            assert_eq!(stops(schedule.take_due(now)), Some(true));
+            schedule.restart(now, now);
+            schedule.note(Request::Rank { wish: Wish::Stop, after: 0 }, 3, now);
+            assert_eq!(schedule.next_due(), Some(now + delay));
+            now += delay;
+        }
+    }
+
+    #[test]
+    fn a_command_is_tried_once() {
+        let now = Instant::now();
+        let mut schedule = Schedule::new(now, None, None);
+        schedule.note(Request::Command { id: "a".into(), stop: true }, 0, now);
+        schedule.note(Request::Command { id: "b".into(), stop: false }, 0, now);
+        assert_eq!(schedule.take_due(now), Some(Order { stop: true, commands: vec!["a".into(), "b".into()] }));
+        schedule.restart(now, now);
+        assert_eq!(schedule.take_due(now + 3600 * SECOND), None);
+    }
+
+    #[test]
+    fn ranks_that_ask_together_get_one_checkpoint() {
+        let now = Instant::now();
+        let mut schedule = Schedule::new(now, None, None);
+        schedule.note(Request::Rank { wish: Wish::Checkpoint, after: 4 }, 5, now);
+        assert_eq!(schedule.take_due(now), None);
+        schedule.note(Request::Rank { wish: Wish::Checkpoint, after: 5 }, 5, now);
+        assert_eq!(stops(schedule.take_due(now)), Some(false));
+    }
+}

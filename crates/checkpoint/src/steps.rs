@@ -1,0 +1,158 @@
+//! One rank's part in a checkpoint, step by step.
+//!
+//! Any step can fail. The caller then releases the pause and breaks the barriers, and the job runs
+//! on unharmed. From the freeze to the release, nothing here calls into libc for a lock or memory.
+
+use std::time::{Duration, Instant};
+
+use stillpoint_image::{Report, Resumed, SaveRequest, Saved};
+use stillpoint_kvdb::{Command, Error, Kvdb, Reply};
+use stillpoint_protocol::WorldRank;
+
+use crate::Mpi;
+use crate::barrier::{self, Barrier};
+use crate::control::{self, Step};
+use crate::failure::Failure;
+use crate::letters::{self, Announcement};
+use crate::pause::Pause;
+use crate::session::Session;
+
+/// A rank that holds the others up gives up this much earlier than they do, as it can say why. It is also the
+/// least time that the steps after the rounds get.
+const GRACE: Duration = Duration::from_secs(1);
+/// `--drain-timeout` does not limit the writing, but a rank that is cut off must not hold the job for ever.
+pub const LONGEST_WRITE: Duration = Duration::from_secs(3600);
+/// How often a rank that waits for messages looks whether the checkpoint was given up.
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
+
+pub struct Attempt<'a> {
+    pub mpi: &'a mut dyn Mpi,
+    pub session: &'a mut Session,
+    pub announcement: Announcement,
+    pub base: Option<&'a Report>,
+    pub began: Instant,
+    pub pause: Pause,
+}
+
+pub enum Outcome {
+    /// This rank's data is durable. If the job is to stop, it is still frozen.
+    Written(Report),
+    /// This is a restored process, still frozen.
+    Resumed(Box<Resumed>),
+}
+
+impl Attempt<'_> {
+    pub fn run(&mut self) -> Result<Outcome, Failure> {
+        self.drain_collectives()?;
+        let deadline = (self.began + self.session.launch.settings.drain_timeout).max(Instant::now() + GRACE);
+        self.pause.close_gate(self.mpi, deadline)?;
+        self.pause.freeze(self.mpi, deadline)?;
+        self.exchange_mail(deadline)?;
+        self.drain_messages(deadline)?;
+        self.meet(Barrier::Drained, deadline + GRACE, Vec::new(), None)?;
+        let writing = match self.save()? {
+            Saved::Writing(writing) => writing,
+            Saved::Resumed(resumed) => return Ok(Outcome::Resumed(resumed.into())),
+        };
+        // Ranks can share files, so none runs on before all have measured theirs.
+        self.meet(Barrier::Snapshot, Instant::now() + LONGEST_WRITE, Vec::new(), None)?;
+        if !self.announcement.stop {
+            self.pause.release(self.mpi);
+        }
+        Ok(Outcome::Written(writing.wait()?))
+    }
+
+    fn exchange_mail(&mut self, deadline: Instant) -> Result<(), Failure> {
+        let (number, me) = (self.announcement.number, self.session.rank());
+        let mailbox = |rank: u32| letters::of_checkpoint(number, format_args!("mail/{rank}"));
+        let send = |(to, mail): (WorldRank, Vec<u8>)| Command::Append {
+            key: mailbox(to.0),
+            value: letters::encode(&(me, mail)),
+        };
+        let outgoing = self.mpi.outgoing().into_iter().map(send).collect();
+        let collect = Command::Range { key: mailbox(me), start: 0, limit: u32::MAX };
+        let incoming = self.meet(Barrier::Stopped, deadline + GRACE, outgoing, Some(collect))?.ok_or(Error::Garbled)?;
+        let mut mail = Vec::new();
+        for letter in incoming.into_values()? {
+            let (sender, content) = letters::decode(&letter)?;
+            mail.push((WorldRank(sender), content));
+        }
+        mail.sort_by_key(|(sender, _)| sender.0);
+        self.mpi.start_drain(mail);
+        Ok(())
+    }
+
+    fn drain_messages(&mut self, deadline: Instant) -> Result<(), Failure> {
+        let number = self.announcement.number;
+        let mut next_look = Instant::now() + LOOK_PERIOD;
+        let mut has_complained = false;
+        while let Some(awaited) = self.mpi.drain_step().map_err(Failure::here)? {
+            let now = Instant::now();
+            if now > deadline {
+                return Err(Failure::here(format!("after --drain-timeout it still waits for {awaited}")));
+            }
+            if now > next_look {
+                next_look = now + LOOK_PERIOD;
+                let mut batch = vec![barrier::look(number)];
+                if !std::mem::replace(&mut has_complained, true) {
+                    batch.push(control::complain(number, format!("rank {} waits for {awaited}", self.session.rank())));
+                }
+                barrier::check(self.session.store.execute(&batch)?.swap_remove(0))?;
+            }
+            self.session.store.sleep(Duration::ZERO);
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<Saved, Failure> {
+        self.mpi.before_save().map_err(Failure::here)?;
+        let engine = self.mpi.footprint();
+        let Session { launch, placement, .. } = &*self.session;
+        Ok(self.pause.frozen().save(&SaveRequest {
+            number: self.announcement.number,
+            data_file: &|number| launch.directory.data_file(number, placement.rank.0),
+            kept_files: &launch.directory.kept_files(),
+            base: self.base,
+            exclude_memory: &engine.memory,
+            exclude_descriptors: &[engine.descriptors, self.session.descriptors()].concat(),
+            mode: launch.settings.write,
+            compress: launch.settings.compress,
+            rollback_limit: launch.settings.rollback_limit,
+            ranks_on_host: placement.ranks_on_host,
+        })?)
+    }
+
+    /// Writes, passes `barrier`, and returns the reply to `read`, all in one round trip.
+    pub fn meet(
+        &mut self,
+        barrier: Barrier,
+        deadline: Instant,
+        mut batch: Vec<Command>,
+        read: Option<Command>,
+    ) -> Result<Option<Reply>, Failure> {
+        let Announcement { number, .. } = self.announcement;
+        batch.extend([barrier.arrive(number, self.session.placement.size), barrier.wait(number, deadline)]);
+        let wait = batch.len() - 1;
+        batch.extend(read);
+        let (drives_mpi, next_step) = match barrier {
+            Barrier::Stopped => (true, Step::Messages),
+            Barrier::Drained => (true, Step::Writing),
+            Barrier::Snapshot | Barrier::Written => (false, Step::Writing),
+        };
+        if self.session.is_leader() && drives_mpi {
+            batch.push(control::progress_is(&self.announcement, next_step, Vec::new()));
+        }
+        let store = &mut self.session.store;
+        let replies =
+            if drives_mpi { store.execute_while(&batch, &mut || self.mpi.progress()) } else { store.execute(&batch) };
+        let mut replies = replies?.into_iter().skip(wait);
+        barrier.judge(replies.next().ok_or(Error::Garbled)?)?;
+        tracing::trace!(
+            "rank {}: checkpoint {number} passed {barrier:?} after {:?}",
+            self.session.rank(),
+            self.began.elapsed()
+        );
+        Ok(replies.next())
+    }
+}
