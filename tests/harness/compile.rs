@@ -62,6 +62,8 @@ fn window_part(kind: &str, name: &str) -> PathBuf {
 
 fn cached(mut compiler: Command, main_file: &Path, name: &Path) -> PathBuf {
     compiler.args(["-O1", "-g", "-Wall", "-Werror"]);
+    // MPICH's MPI_STATUSES_IGNORE is the address 1, which GCC otherwise takes for an empty array.
+    compiler.arg("--param=min-pagesize=0");
     let mut hasher = DefaultHasher::new();
     format!("{compiler:?}").hash(&mut hasher);
     for input in [main_file.to_owned()].into_iter().chain(headers(main_file.parent().unwrap())) {

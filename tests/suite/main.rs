@@ -3,4 +3,9 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod applications;
+mod collectives;
+mod drain;
+mod environment;
 mod messages;
+mod objects;

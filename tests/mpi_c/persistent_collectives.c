@@ -1,0 +1,26 @@
+/* All persistent collectives, made once. Half of them are inactive at a checkpoint. The others were started by even
+ * ranks before the drain, and are by odd ranks during it. */
+#include "collectives.h"
+
+static void start_half(int parity) {
+    for (int kind = parity; kind < COLLECTIVES; kind += 2) MPI_Start(&collectives[kind].request);
+}
+
+int main(void) {
+    start();
+    if (MPI_VERSION < 4) return skip("this MPI has no persistent collectives");
+    prepare_collectives();
+    for (int kind = 0; kind < COLLECTIVES; kind++) CHECK_EQ(call_collective(kind, PERSISTENT), MPI_SUCCESS);
+    EACH_CYCLE(cycle) {
+        fill_buffers(cycle);
+        if (rank % 2 == 1) open_window_and_await_drain();
+        start_half(cycle % 2);
+        if (rank % 2 == 0) window_open();
+        window_close();
+        start_half(1 - cycle % 2);
+        for (int kind = 0; kind < COLLECTIVES; kind++) MPI_Wait(&collectives[kind].request, MPI_STATUS_IGNORE);
+        check_results(cycle);
+    }
+    for (int kind = 0; kind < COLLECTIVES; kind++) MPI_Request_free(&collectives[kind].request);
+    return finish();
+}

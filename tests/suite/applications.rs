@@ -1,0 +1,106 @@
+//! Debian's own binaries, which have to give the native result through stops and resumes.
+
+use crate::harness::*;
+use std::time::{Duration, Instant};
+
+const STOPS: u32 = 5;
+
+on_both_mpis! { scalapack }
+
+fn application(abi: Abi, program: &str, input: &str) -> Job {
+    Job::installed(Mpi::debian(abi), program).input(input).stops(STOPS).time_limit(Duration::from_secs(300))
+}
+
+/// Runs the job natively and then, in a fresh folder, through stops, and compares what `result` makes of each.
+fn same_through_stops(job: impl Fn() -> Job, result: impl Fn(&Job, Outcome) -> Vec<String>) {
+    let native = job();
+    let started = Instant::now();
+    let expected = result(&native, native.native());
+    // Long enough to reach into the computation, short enough for all stops to fit if the native run was disturbed.
+    let stop_after = (started.elapsed() / (4 * STOPS)).min(Duration::from_millis(500));
+    let stopped = job();
+    let outcome = stopped.stop_and_resume(&format!("{}ms", stop_after.as_millis()));
+    assert_same(&result(&stopped, outcome), &expected);
+}
+
+#[track_caller]
+fn assert_same(found: &[String], expected: &[String]) {
+    assert_eq!(found.iter().zip(expected).find(|(found, expected)| found != expected), None);
+    assert_eq!(found.len(), expected.len());
+}
+
+fn lammps_job() -> Job {
+    application(Abi::OpenMpi, "lmp", "apps/lammps/in.lj").args(["-in", "in.lj"])
+}
+
+/// The final state, the thermodynamic rows of the log, and the number of its lines.
+fn lammps_result(job: &Job, _: Outcome) -> Vec<String> {
+    let log = job.read("log.lammps");
+    let rows = log.lines().skip_while(|line| !line.contains("Step")).take_while(|line| !line.starts_with("Loop time"));
+    let mut result: Vec<String> = rows.map(String::from).collect();
+    assert_eq!(result.len(), 27, "{log}");
+    result.push(format!("{} lines", log.lines().count()));
+    result.extend(job.read("final.dump").split_inclusive('\n').map(String::from));
+    result
+}
+
+#[test]
+fn lammps() {
+    same_through_stops(lammps_job, lammps_result);
+}
+
+#[test]
+fn lammps_killed_after_checkpoints() {
+    let job = || {
+        let job = lammps_job();
+        // Otherwise the log stays in its buffer, and a resume has nothing to roll back.
+        job.write("in.lj", job.read("in.lj").replace("thermo_modify", "thermo_modify flush yes"));
+        job
+    };
+    let native = job();
+    let expected = lammps_result(&native, native.native());
+    let killed = job();
+    let log_length = || killed.path("log.lammps").metadata().map_or(0, |metadata| metadata.len());
+    for kills in 0..STOPS {
+        let mut running = killed.start();
+        if kills == 0 {
+            running.await_stdout("Step");
+        } else {
+            running.await_stderr("resumed from checkpoint");
+        }
+        killed.stillpoint(["checkpoint"]).expect_status(0);
+        let at_checkpoint = log_length();
+        running.wait_until("a line that the checkpoint does not have", |_| log_length() > at_checkpoint);
+        running.signal_ranks(Signal::KILL);
+        running.wait().expect_failure();
+    }
+    let outcome = killed.run(&[]).expect_status(0).expect_stderr("resumed from checkpoint");
+    assert_same(&lammps_result(&killed, outcome), &expected);
+}
+
+#[test]
+fn hpcc() {
+    let job = || application(Abi::OpenMpi, "hpcc", "apps/hpcc/hpccinf.txt");
+    same_through_stops(job, |job, _| {
+        let report = job.read("hpccoutf.txt");
+        assert!(report.contains("\nSuccess=1\n"), "{report}");
+        let is_result = |name: &str| {
+            name == "PTRANS_residual" || name.ends_with("_Errors") || name.starts_with("HPL_") && name.contains("norm")
+        };
+        let results = report.lines().filter(|line| line.split_once('=').is_some_and(|(name, _)| is_result(name)));
+        let results: Vec<String> = results.map(String::from).collect();
+        assert!(results.len() >= 9, "{report}");
+        results
+    });
+}
+
+fn scalapack(mpi: Mpi) {
+    let program = format!("/usr/lib/x86_64-linux-gnu/scalapack/{}-tests/xdlu", mpi.name());
+    let job = || application(mpi.abi, &program, "apps/scalapack/LU.dat");
+    same_through_stops(job, |_, outcome| {
+        let residuals: Vec<String> =
+            outcome.stdout.lines().filter(|line| line.contains("||")).map(String::from).collect();
+        assert!(residuals.len() >= 480, "{outcome}");
+        residuals
+    });
+}

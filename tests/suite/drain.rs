@@ -1,0 +1,126 @@
+//! Orders of collectives, frees and messages on which a drain could hang or cut wrongly.
+
+use crate::harness::*;
+use std::time::Duration;
+
+on_both_mpis! {
+    nbc_order = four_cycles,
+    comm_free_order = four_cycles,
+    comm_self = four_cycles,
+    comm_create_group = four_cycles,
+    issend_ibarrier = four_cycles,
+    freed_communicator = four_cycles,
+    short_lived_pair,
+    failed_gid_broadcast,
+    behind_waits_by_source,
+    behind_waits_by_wildcard,
+    behind_polls_with_iprobe,
+    behind_polls_with_test,
+    behind_is_needed_in_create_group,
+    behind_is_needed_in_intercomm_create,
+    skewed_for_ever,
+    computing_rank = windows,
+    waiting_in_finalize,
+    communicator_churn,
+    #[ignore] soak_a_million_communicators,
+}
+
+fn regression(mpi: Mpi, name: &str) -> Job {
+    Job::new(mpi, format!("mpi_c/{name}.c")).ranks(4).stops(4)
+}
+
+fn four_cycles(mpi: Mpi, name: &str) {
+    regression(mpi, name).through_windows();
+}
+
+fn with_faulty_libmpi(mpi: Mpi, name: &str) -> Job {
+    let library = Program::from("mpi_c/faulty_libmpi.c").flags(["-shared", "-fPIC"]).build(&mpi);
+    let job = regression(mpi, name);
+    let library = job.install(library);
+    job.env("STILLPOINT_LIBMPI", library)
+}
+
+fn short_lived_pair(mpi: Mpi) {
+    let job = with_faulty_libmpi(mpi, "short_lived_pair");
+    job.write("delay-gid", "");
+    job.through_windows();
+    assert!(job.path("gid-was-delayed").exists());
+}
+
+fn failed_gid_broadcast(mpi: Mpi) {
+    with_faulty_libmpi(mpi, "failed_gid_broadcast").through_windows();
+}
+
+fn behind_waits_for_parked(mpi: Mpi, how: &str, needed_in: &str) {
+    regression(mpi, "behind_waits_for_parked").args([how, needed_in]).through_windows();
+}
+
+fn behind_waits_by_source(mpi: Mpi) {
+    behind_waits_for_parked(mpi, "source", "allreduce");
+}
+
+fn behind_waits_by_wildcard(mpi: Mpi) {
+    behind_waits_for_parked(mpi, "wildcard", "allreduce");
+}
+
+fn behind_polls_with_iprobe(mpi: Mpi) {
+    behind_waits_for_parked(mpi, "iprobe", "allreduce");
+}
+
+fn behind_polls_with_test(mpi: Mpi) {
+    behind_waits_for_parked(mpi, "test", "allreduce");
+}
+
+fn behind_is_needed_in_create_group(mpi: Mpi) {
+    behind_waits_for_parked(mpi, "source", "create_group");
+}
+
+fn behind_is_needed_in_intercomm_create(mpi: Mpi) {
+    behind_waits_for_parked(mpi, "source", "intercomm_create");
+}
+
+/// No cut exists while the skew lasts, so each checkpoint has to fail, and the job to go on to its checked result.
+fn skewed_for_ever(mpi: Mpi) {
+    let job = regression(mpi, "skewed_for_ever").options(["--drain-timeout", "300ms"]);
+    let mut running = job.start();
+    let mut attempts = 0;
+    while let Some(window) = running.next_window() {
+        running.checkpoint(&window, Then::Stop).expect_failure();
+        window.release();
+        attempts += 1;
+    }
+    let outcome = running.wait().expect_status(0).expect_stderr(" failed: ");
+    assert!(attempts == 5 && outcome.saved().is_empty(), "{attempts} attempts: {outcome}");
+}
+
+fn waiting_in_finalize(mpi: Mpi) {
+    let job = Job::new(mpi, "mpi_c/waiting_in_finalize.c").ranks(3);
+    let mut running = job.start();
+    let window = running.await_window();
+    running.checkpoint(&window, Then::Continue).expect_status(0);
+    for _ in 0..2 {
+        running.checkpoint(&window, Then::Stop).expect_status(0);
+        running.wait().expect_status(STOPPED);
+        running = job.start();
+        running.await_stderr("resumed from checkpoint");
+    }
+    window.release();
+    running.wait().expect_status(0);
+    assert_eq!(window.closed_by().len(), 3);
+    assert!(window.closed_by().is_disjoint(&window.opened_by()));
+}
+
+fn churn(mpi: Mpi, ranks: u32, cycles: u32) {
+    let job = Job::new(mpi, "mpi_c/communicator_churn.c").ranks(ranks).args([cycles.to_string()]);
+    job.time_limit(Duration::from_secs(600)).run(&[]).expect_status(0);
+}
+
+fn communicator_churn(mpi: Mpi) {
+    churn(mpi, 2, 50_000);
+}
+
+fn soak_a_million_communicators(mpi: Mpi) {
+    // MPICH never yields in a blocking call, so with more ranks than cores each cycle would take a time slice.
+    let ranks = if mpi.abi == Abi::Mpich { 2 } else { 6 };
+    churn(mpi, ranks, 1_000_000);
+}

@@ -1,0 +1,26 @@
+//! Each kind of MPI object, alive across a checkpoint and a resume.
+
+use crate::harness::*;
+
+on_both_mpis! {
+    groups = windows_on_four_ranks,
+    communicators = windows_on_four_ranks,
+    comm_idup = windows_on_four_ranks,
+    intercommunicators = windows_on_four_ranks,
+    cartesian = windows_on_four_ranks,
+    graph_topologies = windows_on_four_ranks,
+    datatypes,
+    pack = windows,
+    attributes = windows,
+    names = windows,
+    info = windows,
+    error_handlers = windows,
+    error_classes = windows,
+    alloc_mem = windows,
+}
+
+/// The program compares its types before and after; this compares them with the library's own.
+fn datatypes(mpi: Mpi) {
+    let job = Job::new(mpi, "mpi_c/datatypes.c");
+    assert_eq!(job.through_windows().stdout, job.native().expect_stdout("selects").stdout);
+}
