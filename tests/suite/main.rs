@@ -7,5 +7,7 @@ mod applications;
 mod collectives;
 mod drain;
 mod environment;
+mod hosts;
+mod kvdb;
 mod messages;
 mod objects;

@@ -1,0 +1,111 @@
+//! Times the shipped rounds against a real Redis server, with a thread and a connection for each rank.
+//!
+//! Every rank has the world and some communicators that it shares with the rank half the job away.
+//! The upper half starts one collective behind on all of them, and catches up during the drain.
+
+#[path = "../../kvdb/tests/redis_server/mod.rs"]
+mod redis_server;
+
+use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use redis_server::RedisServer;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stillpoint_kvdb::{Address, Command, Connection, Error, Kvdb, Reply};
+use stillpoint_protocol::{Caller, Clock, Drained, Gid, Host, Ledger, Participant, WorldRank, drain};
+
+const DRAINS: u32 = 7;
+
+struct Rank<'a> {
+    store: Connection,
+    ledger: &'a Ledger,
+    caller: Arc<Caller>,
+    /// The collectives that it has yet to begin.
+    owed: Vec<Arc<Clock>>,
+}
+
+impl Rank<'_> {
+    fn run_program(&mut self) {
+        while self.owed.pop_if(|clock| self.ledger.try_begin(&self.caller, Some(clock))).is_some() {
+            self.caller.end();
+        }
+    }
+}
+
+impl Kvdb for Rank<'_> {
+    fn execute(&mut self, batch: &[Command]) -> Result<Vec<Reply>, Error> {
+        let replies = self.store.execute(batch);
+        self.run_program();
+        replies
+    }
+}
+
+struct Time(Instant);
+
+impl Host for Time {
+    /// The program and the rounds share one thread here.
+    fn membarrier(&mut self) {}
+
+    fn now(&mut self) -> Duration {
+        self.0.elapsed()
+    }
+
+    fn sleep(&mut self, pause: Duration) {
+        thread::sleep(pause);
+    }
+}
+
+fn take_part(address: &Address, me: u32, size: u32, pairs: u64, together: &Barrier) -> Vec<(Duration, Drained)> {
+    let ledger = Ledger::new();
+    let mut clocks = vec![ledger.register(Gid::new(0, size, WorldRank(0)), size)];
+    clocks.extend((1..=pairs).map(|made| ledger.register(Gid::new(made, size, WorldRank(me % (size / 2))), 2)));
+    let store = Connection::open(address, &format!("{size}-{pairs}")).unwrap();
+    let mut rank = Rank { store, ledger: &ledger, caller: ledger.add_caller(), owed: Vec::new() };
+    let one_drain = |number: u32| {
+        rank.owed.clone_from(&clocks);
+        if me < size / 2 {
+            rank.run_program();
+        }
+        let namespace = &number.to_string();
+        let participant = Participant { namespace, rank: WorldRank(me), size, timeout: Duration::from_secs(60) };
+        together.wait();
+        let mut time = Time(Instant::now());
+        let drained = drain(&ledger, &mut rank, &participant, &mut time).unwrap();
+        let took = time.now();
+        assert!(rank.owed.is_empty(), "rank {me} is behind after the drain");
+        ledger.end_drain();
+        (took, drained)
+    };
+    (0..DRAINS).map(one_drain).collect()
+}
+
+fn main() {
+    setrlimit(Resource::Nofile, Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) })
+        .unwrap();
+    let server = RedisServer::start();
+    let address = &server.address();
+    println!("| Ranks | Communicators a rank | Drain, median | Range | Rounds | Round trips a rank |");
+    println!("|---|---|---|---|---|---|");
+    for (size, pairs) in [(4, 1), (64, 1), (256, 1), (1024, 1), (1024, 100)] {
+        let together = &Barrier::new(size as usize);
+        let by_rank: Vec<_> = thread::scope(|scope| {
+            let ranks = (0..size).map(|me| scope.spawn(move || take_part(address, me, size, pairs, together)));
+            ranks.collect::<Vec<_>>().into_iter().map(|rank| rank.join().unwrap()).collect()
+        });
+        let slowest = |number: usize| by_rank.iter().map(|drains| drains[number].0).max().unwrap();
+        let mut times: Vec<_> = (0..DRAINS as usize).map(slowest).collect();
+        times.sort();
+        let most =
+            |count: fn(&Drained) -> u64| by_rank.iter().flatten().map(|(_, drained)| count(drained)).max().unwrap();
+        println!(
+            "| {size} | {} | {:.1?} | {:.1?} to {:.1?} | {} | {} |",
+            pairs + 1,
+            times[times.len() / 2],
+            times[0],
+            times[times.len() - 1],
+            most(|drained| drained.rounds),
+            most(|drained| drained.round_trips),
+        );
+    }
+}

@@ -1,0 +1,30 @@
+/* In the first window no drain can end: rank 1 is behind, and waits for a message that rank 0 sends only afterwards.
+ * Nothing is in the way in the second. */
+#include "check.h"
+
+int main(void) {
+    start();
+    MPI_Comm solver;
+    MPI_Comm_dup(MPI_COMM_WORLD, &solver);
+    MPI_Comm_set_name(solver, "solver");
+
+    MPI_Request barrier;
+    int token = 0;
+    if (rank == 0) {
+        MPI_Ibarrier(solver, &barrier);
+        window();
+        token = 7;
+        MPI_Send(&token, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+    } else {
+        window_open();
+        MPI_Recv(&token, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        window_close();
+        MPI_Ibarrier(solver, &barrier);
+    }
+    MPI_Wait(&barrier, MPI_STATUS_IGNORE);
+
+    window();
+    MPI_Allreduce(MPI_IN_PLACE, &token, 1, MPI_INT, MPI_SUM, solver);
+    CHECK_EQ(token, 14);
+    return finish();
+}

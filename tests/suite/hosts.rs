@@ -1,0 +1,105 @@
+//! Jobs that span hosts. The hosts are network namespaces, inside a user namespace that the test makes.
+
+use crate::harness::*;
+use std::process::Command;
+
+on_both_mpis! {
+    resumes_on_other_hosts,
+    embedded_store_is_refused_at_init,
+}
+
+const PASSWORD: &str = "cluster-secret";
+const NAMESPACES: [&str; 5] = ["--user", "--map-root-user", "--net", "--mount", "--uts"];
+
+/// A login node with a Redis server, and hosts that it reaches over a bridge.
+struct Cluster<'job> {
+    job: &'job Job,
+    server: Running<'job>,
+}
+
+impl<'job> Cluster<'job> {
+    /// Reports a skip where this user may not make namespaces.
+    fn new(job: &'job Job, subnet: &str, hosts: [&str; 2]) -> Option<Self> {
+        let probe = "PATH=$PATH:/usr/sbin:/sbin; mount -t sysfs sysfs /sys && ip link add name a type veth peer name b";
+        let probed = job.spawn(job.command("unshare").args(NAMESPACES).args(["sh", "-c", probe])).wait();
+        if probed.status != 0 {
+            report_skip(&format!("network namespaces cannot be made here: {}", probed.stderr.trim()));
+            return None;
+        }
+        let script = job.install(source("hosts/network.sh"));
+        let mut server =
+            job.spawn(job.command("unshare").args(NAMESPACES).arg(script).args([subnet, PASSWORD]).args(hosts));
+        server.await_stdout("Ready to accept connections");
+        Some(Self { job, server })
+    }
+
+    fn on_login_node(&self) -> Command {
+        let mut command = self.job.command("nsenter");
+        command.arg(format!("--target={}", self.server.pid().as_raw_pid()));
+        command.args(["--user", "--net", "--mount", "--uts", "--preserve-credentials"]);
+        command.arg(format!("--wdns={}", self.job.path("").display()));
+        command
+    }
+
+    /// `placement` is such as `a:1,b:3`.
+    fn launch(&self, placement: &str, options: &[&str]) -> Running<'job> {
+        let remote = self.job.install(source("hosts/remote.sh"));
+        let plain = self.job.under_stillpoint(options);
+        let mut command = self.on_login_node();
+        command.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?)))).arg(plain.get_program());
+        match self.job.mpi.abi {
+            Abi::Mpich => {
+                command.args(["-launcher", "ssh", "-launcher-exec"]).arg(remote).args(["-hosts", placement]);
+                command.env("UCX_TLS", "tcp,self").env("FI_PROVIDER", "tcp");
+            }
+            Abi::OpenMpi => {
+                command.args(["--mca", "plm_rsh_agent"]).arg(remote).args(["--host", placement, "--bind-to", "none"]);
+                command.args([
+                    "--allow-run-as-root",
+                    "--mca",
+                    "btl",
+                    "tcp,self",
+                    "--mca",
+                    "plm_rsh_no_tree_spawn",
+                    "1",
+                ]);
+                command.env("OMPI_MCA_mpi_yield_when_idle", "1");
+            }
+        }
+        self.job.start_with(command.args(plain.get_args()))
+    }
+}
+
+fn resumes_on_other_hosts(mpi: Mpi) {
+    let job = Job::new(mpi, "hosts/steady.c").ranks(4).stops(1);
+    let url = format!("redis://:{PASSWORD}@login");
+    let Some(first) = Cluster::new(&job, "10.71.1", ["alder", "birch"]) else { return };
+    let mut running = first.launch("alder:2,birch:2", &["--kvdb", &url]);
+    running.await_window().release();
+    let window = running.await_window();
+    let mut request = first.on_login_node();
+    job.spawn(request.args(["stillpoint", "checkpoint", "--stop"]).env("STILLPOINT_KVDB", &url))
+        .wait()
+        .expect_status(0);
+    running
+        .wait()
+        .expect_status(STOPPED)
+        .expect_stdout("cycle 0: rank 1 on alder")
+        .expect_stdout("cycle 0: rank 2 on birch");
+    drop(first);
+
+    window.release();
+    let second = Cluster::new(&job, "10.72.2", ["cedar", "dogwood"]).unwrap();
+    let resumed = second.launch("cedar:1,dogwood:3", &["--kvdb", &url]).wait().expect_status(0);
+    assert_eq!(resumed.resumed_from(), [1], "{resumed}");
+    assert!(!resumed.stdout.contains("cycle 0"), "{resumed}");
+    resumed.expect_stdout("cycle 1: rank 0 on cedar").expect_stdout("cycle 1: rank 1 on dogwood");
+}
+
+fn embedded_store_is_refused_at_init(mpi: Mpi) {
+    let job = Job::new(mpi, "hosts/steady.c");
+    let Some(cluster) = Cluster::new(&job, "10.71.1", ["alder", "birch"]) else { return };
+    let refused = cluster.launch("alder:1,birch:1", &[]).wait().expect_failure();
+    refused.expect_stderr("spans several hosts").expect_stderr("redis-server --port");
+    assert_eq!(std::fs::read_dir(job.folder().join("windows")).unwrap().count(), 0, "the program got past MPI_Init");
+}
