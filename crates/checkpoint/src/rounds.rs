@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::thread::MembarrierCommand;
 use stillpoint_kvdb::{Command, Connection, Error, Kvdb, Reply};
 use stillpoint_protocol::{Holdups, Host, Participant, Reason, drain};
 
@@ -27,7 +27,12 @@ struct World<'a> {
 /// In a process that has threads this takes milliseconds, so it is done ahead of the first drain.
 pub fn register_for_membarrier() {
     // `start` has checked that the kernel offers it.
-    membarrier(MembarrierCommand::RegisterPrivateExpedited).expect("membarrier is available");
+    rustix::thread::membarrier(MembarrierCommand::RegisterPrivateExpedited).expect("membarrier is available");
+}
+
+/// Makes every thread of the process pass a full memory barrier. For the checkpoint thread.
+pub fn membarrier() {
+    rustix::thread::membarrier(MembarrierCommand::PrivateExpedited).expect("this process registered for membarrier");
 }
 
 impl Attempt<'_> {
@@ -74,7 +79,7 @@ impl Kvdb for &World<'_> {
 
 impl Host for &World<'_> {
     fn membarrier(&mut self) {
-        membarrier(MembarrierCommand::PrivateExpedited).expect("this process registered for membarrier");
+        membarrier();
         tracing::debug!("rank {}: checkpoint {} began", self.rank, self.announcement.number);
     }
 
