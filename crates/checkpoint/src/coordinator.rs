@@ -17,7 +17,7 @@ use crate::requests::{self, Wish};
 use crate::schedule::Order;
 use crate::session::Session;
 use crate::steps::{Attempt, Outcome};
-use crate::{Mpi, STOPPED, barrier, rounds, thread};
+use crate::{Mpi, STOPPED, barrier, rounds, signals, thread};
 
 /// How often a rank tries to reach a KVDB that is away.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(200);
@@ -104,6 +104,10 @@ impl Coordinator {
 
     /// Sleeps until there are letters, the alarm rings, or `until` has come.
     fn read_inbox<Letter: serde::de::DeserializeOwned>(&mut self, until: Option<Instant>) -> Vec<Letter> {
+        let stop_on = &self.session.launch.settings.stop_on;
+        signals::reclaim(stop_on);
+        let next_reclaim = (!stop_on.is_empty()).then(|| Instant::now() + signals::RECLAIM_PERIOD);
+        let until = until.into_iter().chain(next_reclaim).min();
         let inbox = letters::inbox(self.session.rank());
         match self.tell_untold().and_then(|()| self.session.store.watch(&inbox, WAKE.descriptor(), until)) {
             Ok(letters) => letters.iter().filter_map(|letter| letters::decode(letter).ok()).collect(),

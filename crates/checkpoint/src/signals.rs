@@ -1,9 +1,12 @@
 //! The handler of the `--stop-on` signals, and the checkpoint thread's own signal mask.
 
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 use std::{mem, ptr};
 
 use crate::requests::{self, Wish};
+
+pub const RECLAIM_PERIOD: Duration = Duration::from_secs(1);
 
 static RANK_PROCESS: AtomicI32 = AtomicI32::new(0);
 
@@ -18,6 +21,15 @@ pub fn catch(wanted: &[i32], earlier: &[i32]) {
     }
     for &signal in wanted {
         set_action(signal, action(handler()));
+    }
+}
+
+/// Takes back the signals for which the program has installed handlers since: the user's word counts for more.
+pub fn reclaim(wanted: &[i32]) {
+    for &signal in wanted {
+        if set_action(signal, action(handler())).sa_sigaction != handler() {
+            tracing::debug!("--stop-on: replaced the program's own handler of signal {signal}");
+        }
     }
 }
 
