@@ -12,6 +12,13 @@ typedef int Offset;
 #define NAMED(name) MPI_##name
 #endif
 
+/* Open MPI 5 has them, though it claims only MPI 3. */
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#define HAS_PERSISTENT_COLLECTIVES 1
+#else
+#define HAS_PERSISTENT_COLLECTIVES 0
+#endif
+
 enum { RANKS = 4, SLOTS = 2 * RANKS, ROOT = 2, UNSET = -1 };
 enum {
     BARRIER, BCAST, GATHER, GATHERV, SCATTER, SCATTERV, ALLGATHER, ALLGATHERV, ALLTOALL, ALLTOALLV, ALLTOALLW, REDUCE,
@@ -48,7 +55,7 @@ static void fill_buffers(int cycle) {
     }
 }
 
-#if MPI_VERSION >= 4
+#if HAS_PERSISTENT_COLLECTIVES
 #define PREPARE(function, ...) function(__VA_ARGS__, ring, MPI_INFO_NULL, request)
 #else
 #define PREPARE(function, ...) MPI_ERR_OTHER
@@ -69,11 +76,14 @@ static int call_collective(int kind, Form form) {
     switch (kind) {
     case BCAST: CALL(Bcast, Ibcast, out, 1, one_int, ROOT);
     case GATHER:
-        /* MPI_Gather_init gives wrong results in MPICH 4.0.2 itself, and fails in 5.0. */
+        /* MPI_Gather_init gives wrong results in MPICH 4.0.2 itself. */
         if (form == PERSISTENT) CALL(Gatherv, Igatherv, in, 1, MPI_INT, out, ones, dense, one_int, ROOT);
         CALL(Gather, Igather, in, 1, MPI_INT, out, 1, one_int, ROOT);
     case GATHERV: CALL(Gatherv, Igatherv, in, 1, one_int, out, ones, spread, MPI_INT, ROOT);
-    case SCATTER: CALL(Scatter, Iscatter, in, 1, one_int, out, 1, MPI_INT, ROOT);
+    case SCATTER:
+        /* There, MPI_Scatter_init fails at its second start. */
+        if (form == PERSISTENT) CALL(Scatterv, Iscatterv, in, ones, dense, one_int, out, 1, MPI_INT, ROOT);
+        CALL(Scatter, Iscatter, in, 1, one_int, out, 1, MPI_INT, ROOT);
     case SCATTERV: CALL(Scatterv, Iscatterv, in, ones, spread, MPI_INT, out, 1, one_int, ROOT);
     case ALLGATHER: CALL(Allgather, Iallgather, in, 1, one_int, out, 1, MPI_INT);
     case ALLGATHERV: CALL(Allgatherv, Iallgatherv, in, 1, MPI_INT, out, ones, spread, one_int);
@@ -95,7 +105,7 @@ static int call_collective(int kind, Form form) {
     case NEIGHBOR_ALLTOALLW:
         CALL(Neighbor_alltoallw, Ineighbor_alltoallw, in, ones, wide_bytes, int_types, out, ones, wide_bytes, int_types);
     }
-#if MPI_VERSION >= 4
+#if HAS_PERSISTENT_COLLECTIVES
     if (form == PERSISTENT) return MPI_Barrier_init(ring, MPI_INFO_NULL, request);
 #endif
     return form == BLOCKING ? MPI_Barrier(ring) : MPI_Ibarrier(ring, request);

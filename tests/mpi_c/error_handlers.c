@@ -12,6 +12,7 @@ static void record(MPI_Comm *comm, int *code, ...) {
     last_class = error_class(*code);
 }
 
+/* What the failed call then returns differs: MPICH 5 returns success. */
 #define CHECK_HANDLED(comm, wanted)                                                                \
     do {                                                                                           \
         CHECK_EQ(calls, 1);                                                                        \
@@ -35,13 +36,13 @@ int main(void) {
 
         int small[2];
         CHECK_EQ(calls, 0);
-        CHECK_EQ(error_class(MPI_Send(small, 1, MPI_INT, size, 0, handled)), MPI_ERR_RANK);
+        MPI_Send(small, 1, MPI_INT, size, 0, handled);
         CHECK_HANDLED(handled, MPI_ERR_RANK);
-        CHECK_EQ(error_class(MPI_Bcast(small, 1, MPI_INT, size, heir)), MPI_ERR_ROOT);
+        MPI_Bcast(small, 1, MPI_INT, size, heir);
         CHECK_HANDLED(heir, MPI_ERR_ROOT);
         MPI_Comm_call_errhandler(heir, MPI_ERR_OTHER);
         CHECK_HANDLED(heir, MPI_ERR_OTHER);
-        CHECK_EQ(error_class(MPI_Recv(small, 2, MPI_INT, left, 0, handled, MPI_STATUS_IGNORE)), MPI_ERR_TRUNCATE);
+        MPI_Recv(small, 2, MPI_INT, left, 0, handled, MPI_STATUS_IGNORE);
         CHECK_HANDLED(handled, MPI_ERR_TRUNCATE);
 
         MPI_Request request;

@@ -8,7 +8,7 @@ static void start_half(int parity) {
 
 int main(void) {
     start();
-    if (MPI_VERSION < 4) return skip("this MPI has no persistent collectives");
+    if (!HAS_PERSISTENT_COLLECTIVES) return skip("this MPI has no persistent collectives");
     prepare_collectives();
     for (int kind = 0; kind < COLLECTIVES; kind++) CHECK_EQ(call_collective(kind, PERSISTENT), MPI_SUCCESS);
     EACH_CYCLE(cycle) {
