@@ -69,21 +69,15 @@ static void fill_buffers(int cycle) {
 /* The v and w forms use every other slot. */
 static int call_collective(int kind, Form form) {
     static const Count ones[RANKS] = {1, 1, 1, 1};
-    static const Offset dense[RANKS] = {0, 1, 2, 3}, spread[RANKS] = {0, 2, 4, 6}, bytes[RANKS] = {0, 8, 16, 24};
+    static const Offset spread[RANKS] = {0, 2, 4, 6}, bytes[RANKS] = {0, 8, 16, 24};
     static const MPI_Aint wide_bytes[RANKS] = {0, 8, 16, 24};
     int *in = collectives[kind].in, *out = collectives[kind].out;
     MPI_Request *request = &collectives[kind].request;
     switch (kind) {
     case BCAST: CALL(Bcast, Ibcast, out, 1, one_int, ROOT);
-    case GATHER:
-        /* MPI_Gather_init gives wrong results in MPICH 4.0.2 itself. */
-        if (form == PERSISTENT) CALL(Gatherv, Igatherv, in, 1, MPI_INT, out, ones, dense, one_int, ROOT);
-        CALL(Gather, Igather, in, 1, MPI_INT, out, 1, one_int, ROOT);
+    case GATHER: CALL(Gather, Igather, in, 1, MPI_INT, out, 1, one_int, ROOT);
     case GATHERV: CALL(Gatherv, Igatherv, in, 1, one_int, out, ones, spread, MPI_INT, ROOT);
-    case SCATTER:
-        /* There, MPI_Scatter_init fails at its second start. */
-        if (form == PERSISTENT) CALL(Scatterv, Iscatterv, in, ones, dense, one_int, out, 1, MPI_INT, ROOT);
-        CALL(Scatter, Iscatter, in, 1, one_int, out, 1, MPI_INT, ROOT);
+    case SCATTER: CALL(Scatter, Iscatter, in, 1, one_int, out, 1, MPI_INT, ROOT);
     case SCATTERV: CALL(Scatterv, Iscatterv, in, ones, spread, MPI_INT, out, 1, one_int, ROOT);
     case ALLGATHER: CALL(Allgather, Iallgather, in, 1, one_int, out, 1, MPI_INT);
     case ALLGATHERV: CALL(Allgatherv, Iallgatherv, in, 1, MPI_INT, out, ones, spread, one_int);
