@@ -7,6 +7,7 @@
 
 pub mod libc_build;
 pub mod lock;
+pub mod ranges;
 pub mod raw;
 
 use core::ffi::{c_char, c_int, c_void};
