@@ -121,9 +121,9 @@ pub unsafe fn remap([old, old_size, size, flags, target]: [usize; 5]) -> Result<
         }
         let start = if has(MREMAP_MAYMOVE) && !has(MREMAP_FIXED) && (size > old_size || has(MREMAP_DONTUNMAP)) {
             let target = taken.reserve(size)?;
+            let moved = remap_with(flags | MREMAP_FIXED as usize, target);
             // SAFETY: the reservation is unused.
-            remap_with(flags | MREMAP_FIXED as usize, target)
-                .inspect_err(|_| _ = unsafe { taken.unmap(target, size) })?
+            moved.inspect_err(|_| _ = unsafe { taken.unmap(target, size) })?
         } else {
             remap_with(flags, target)?
         };

@@ -18,7 +18,7 @@ struct Thread {
     handle: pthread_t,
     /// 0 if it had ended before anyone asked.
     id: c_int,
-    /// Holds the thread's control block too. `None` if its maker brought one.
+    /// Holds the thread's control block too. `None` for the main thread.
     stack: Option<Range<usize>>,
     is_detached: bool,
 }
@@ -116,6 +116,7 @@ pub unsafe extern "C" fn pthread_create(
         // Under the lock, so that the thread is listed before it can detach itself.
         THREADS.with(|threads| {
             let error = raw::with_signals_blocked(|| create(handle, &attributes, start, argument));
+            // A stack that its maker brought may be unmapped behind our back. Such a thread is known by its DTV.
             if error == 0 && thread.stack.is_some() {
                 (thread.handle, thread.id) = (*handle, id_of(*handle));
                 threads.push(thread);
