@@ -13,7 +13,10 @@ use stillpoint_engine_host::raw::{self, Action, SIGSETXID};
 use stillpoint_engine_host::{HANDOFF, Handoff, Host, PAGE, Record, Request};
 
 /// The versions of glibc on which the whole test suite has passed with the shared crossing.
-const SHARED_IS_TESTED_ON: &[&CStr] = &[];
+const SHARED_IS_TESTED_ON: &[&CStr] = &[c"2.36"];
+
+/// For the shared crossing, every engine thread's TLS is padded to the size of the program's, and cleared.
+const MOST_PADDING: usize = 1 << 20;
 
 pub struct Boot<'a> {
     /// The bytes of the executable `stillpoint-engine-host`.
@@ -30,7 +33,8 @@ pub fn boot(boot: &Boot) -> Result<(), Error> {
     let program_libc = ProgramLibc::get();
     let requested = environment::requested_crossing(boot.environment)?;
     // A progress thread's callbacks use a program thread's storage, whose DTV the shared crossing keeps swapping.
-    let may_share = program_libc.is_tested && !environment::has_progress_thread(boot.environment);
+    let has_progress_thread = environment::has_progress_thread(boot.environment);
+    let may_share = program_libc.is_tested && !has_progress_thread && window::record_offset() <= MOST_PADDING;
     let wants_shared = requested.map_or(may_share, |crossing| crossing == Crossing::Shared);
 
     let descriptors = footprint::open_descriptors();
