@@ -1,0 +1,158 @@
+//! Descriptors with no file behind them: eventfd, timerfd, signalfd and epoll. All their state is in `fdinfo`.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::event::{EventfdFlags, epoll};
+use rustix::time::{Itimerspec, TimerfdTimerFlags, Timespec};
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::table::{self, Open};
+
+/// `_IOW('T', 0, u64)` in `linux/timerfd.h`.
+const TFD_IOC_SET_TICKS: libc::Ioctl = 0x4008_5400;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Event {
+    Counter { count: u64, is_semaphore: bool },
+    Timer { clock: i32, ticks: u64, remaining: (i64, i64), interval: (i64, i64) },
+    Signals { mask: u64 },
+    Poll(Vec<Interest>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Interest {
+    number: RawFd,
+    events: u32,
+    data: u64,
+}
+
+impl Event {
+    pub fn capture(open: &Open) -> Result<Self, Error> {
+        let link = open.link.to_string_lossy();
+        let kind = link.trim_start_matches("anon_inode:").trim_matches(['[', ']']);
+        let number = |name, radix| u64::from_str_radix(open.fields(name).next()?, radix).ok();
+        let event = match kind {
+            "eventfd" => number("eventfd-count", 16).and_then(|count| {
+                let is_semaphore = number("eventfd-semaphore", 10).map(|flag| flag != 0);
+                Some(Self::Counter { count, is_semaphore: is_semaphore.or_else(|| probe_semaphore(open, count).ok())? })
+            }),
+            "timerfd" => capture_timer(open),
+            "signalfd" => number("sigmask", 16).map(|mask| Self::Signals { mask }),
+            "eventpoll" => {
+                let interests = open.fields("tfd").map(Interest::parse).collect::<Option<_>>();
+                Some(Self::Poll(interests.ok_or_else(|| open.refusal("an epoll set that holds a closed descriptor"))?))
+            }
+            _ => None,
+        };
+        event.ok_or_else(|| open.refusal(format_args!("a kernel object of the kind \"{kind}\"")))
+    }
+
+    pub fn create(&self) -> io::Result<OwnedFd> {
+        match *self {
+            Self::Counter { count, is_semaphore } => {
+                let flags = if is_semaphore { EventfdFlags::SEMAPHORE } else { EventfdFlags::empty() };
+                let counter = rustix::event::eventfd(0, flags | EventfdFlags::CLOEXEC)?;
+                rustix::io::write(&counter, &count.to_ne_bytes())?;
+                Ok(counter)
+            }
+            Self::Timer { clock, ticks, remaining, interval } => {
+                // SAFETY: the call takes no pointer, and returns a new descriptor.
+                let timer = unsafe { own(libc::timerfd_create(clock, libc::TFD_CLOEXEC)) }?;
+                let time = |(tv_sec, tv_nsec)| Timespec { tv_sec, tv_nsec };
+                let setting = Itimerspec { it_value: time(remaining), it_interval: time(interval) };
+                rustix::time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &setting)?;
+                if ticks != 0 {
+                    // SAFETY: the request reads one u64.
+                    table::checked(unsafe { libc::ioctl(timer.as_raw_fd(), TFD_IOC_SET_TICKS, &ticks) })?;
+                }
+                Ok(timer)
+            }
+            // SAFETY: the kernel reads a mask of the size given, and returns a new descriptor.
+            Self::Signals { mask } => unsafe {
+                own(libc::syscall(libc::SYS_signalfd4, -1, &mask, size_of_val(&mask), libc::SFD_CLOEXEC) as RawFd)
+            },
+            Self::Poll(_) => Ok(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+        }
+    }
+
+    /// An epoll set knows its members by number, so they are added once they have theirs.
+    pub fn connect(&self, set: RawFd, warnings: &mut Vec<String>) {
+        let Self::Poll(interests) = self else { return };
+        for &Interest { number, events, data } in interests {
+            let (data, events) = (epoll::EventData::new_u64(data), epoll::EventFlags::from_bits_retain(events));
+            // A stream of the launcher's may have been a pipe, and now be a file.
+            if let Err(error) = epoll::add(table::borrow(set), table::borrow(number), data, events) {
+                warnings.push(format!("the epoll set {set} no longer watches descriptor {number}: {error}"));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `result` is negative, or a descriptor that nothing else owns.
+unsafe fn own(result: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: as the caller promises.
+    table::checked(result).map(|number| unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+fn capture_timer(open: &Open) -> Option<Event> {
+    let clock = open.fields("clockid").next()?.parse().ok()?;
+    let pair = |time: Timespec| (time.tv_sec, time.tv_nsec);
+    // In this order: only asking for the time makes the kernel count the periods that have passed.
+    let setting = rustix::time::timerfd_gettime(open.fd()).ok()?;
+    let ticks = Open::inspect(open.number).ok()?.fields("ticks").next()?.parse().ok()?;
+    let (remaining, interval) = (pair(setting.it_value), pair(setting.it_interval));
+    // A single shot may have gone off between the two looks.
+    let remaining = if ticks != 0 && interval == (0, 0) { (0, 0) } else { remaining };
+    Some(Event::Timer { clock, ticks, remaining, interval })
+}
+
+/// Before Linux 6.5 only a read tells: it takes one from a semaphore, and all from a counter.
+fn probe_semaphore(open: &Open, count: u64) -> io::Result<bool> {
+    let add = |amount: u64| rustix::io::write(open.fd(), &amount.to_ne_bytes());
+    let take = || {
+        let mut taken = [0; 8];
+        rustix::io::read(open.fd(), &mut taken).map(|_| u64::from_ne_bytes(taken))
+    };
+    let mut level = count.max(2);
+    add(level - count)?;
+    let taken = take()?;
+    level -= taken;
+    while level > count {
+        level -= take()?;
+    }
+    add(count - level)?;
+    Ok(taken == 1)
+}
+
+impl Interest {
+    /// What follows `tfd:`, such as `5 events: 19 data: 2a  pos:0 ino:61af sdev:7`.
+    fn parse(line: &str) -> Option<Self> {
+        let [number, _, events, _, data, _, inode, _] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let number = number.parse().ok()?;
+        let inode = u64::from_str_radix(inode.strip_prefix("ino:")?, 16).ok()?;
+        let (events, data) = (u32::from_str_radix(events, 16).ok()?, u64::from_str_radix(data, 16).ok()?);
+        (rustix::fs::fstat(table::borrow(number)).ok()?.st_ino == inode).then_some(Self { number, events, data })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probing_tells_a_semaphore_and_leaves_the_count() {
+        for count in [0, 1, 2, 7, u64::MAX - 1] {
+            for is_semaphore in [false, true] {
+                let counter = Event::Counter { count, is_semaphore }.create().unwrap();
+                let inspect = || Open::inspect(counter.as_raw_fd()).unwrap();
+                assert_eq!(probe_semaphore(&inspect(), count).unwrap(), is_semaphore);
+                assert_eq!(inspect().fields("eventfd-count").next().unwrap(), format!("{count:x}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! What a checkpoint records of a regular file: enough to know it again from any host, and a copy where one is needed.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, RawFd};
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, CWD, OFlags, StatxFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::attachment::{Attachment, Source, Span};
+use super::lock::Lock;
+use super::table::{self, Identity, Open};
+use super::{Context, Error};
+
+/// How much of each end of a file its fingerprint covers.
+pub const FINGERPRINT_BYTES: u64 = 32 << 10;
+/// Cutting rolls an `O_APPEND` file back. A small one is copied as well, in case the program later deletes it.
+const SMALL_LOG_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Files(Vec<SavedFile>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SavedFile {
+    path: OsString,
+    pub naming: Naming,
+    pub usage: Usage,
+    pub status: Status,
+    pub fingerprint: Option<Fingerprint>,
+    /// The index of the attachment that holds its contents.
+    pub copy: Option<usize>,
+    pub temporary: bool,
+    holder: Holder,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Naming {
+    Named,
+    Deleted,
+    Memory { seals: u32 },
+}
+
+/// In order of what a roll-back needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Usage {
+    Read,
+    /// `O_APPEND`: what is there cannot change.
+    Appended,
+    /// Write-only and positioned at the end, as after `fopen(path, "w")`. It may yet seek back.
+    Sequential,
+    InPlace,
+}
+
+/// How the saved process reaches the file.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+struct Holder {
+    identity: Identity,
+    descriptor: Option<RawFd>,
+    reader: Option<RawFd>,
+    has_fragile_lock: bool,
+    is_recorded: bool,
+}
+
+/// Leaves out the device, whose number differs from host to host.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    inode: u64,
+    born: Option<(i64, u32)>,
+    pub modified: (i64, u32),
+    pub length: u64,
+    pub mode: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    head: u64,
+    pub tail: u64,
+}
+
+impl Status {
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+        let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, wanted)?;
+        let has_birth = StatxFlags::from_bits_retain(stat.stx_mask).contains(StatxFlags::BTIME);
+        Ok(Self {
+            inode: stat.stx_ino,
+            born: has_birth.then_some((stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)),
+            modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
+            length: stat.stx_size,
+            mode: u32::from(stat.stx_mode) & 0o777,
+        })
+    }
+
+    /// File systems give a freed inode's number to the next new file, hence the time of birth.
+    pub fn is_same_inode(&self, other: &Self) -> bool {
+        self.inode == other.inode && self.born.zip(other.born).is_none_or(|(one, other)| one == other)
+    }
+}
+
+impl Fingerprint {
+    /// Of the first `length` bytes.
+    pub fn of(file: impl AsFd, length: u64) -> io::Result<Self> {
+        let count = length.min(FINGERPRINT_BYTES);
+        let mut bytes = vec![0; count as usize];
+        let mut hash = |position| {
+            Span { file: &file, position, end: position + count }.read_exact(&mut bytes)?;
+            io::Result::Ok(xxhash_rust::xxh3::xxh3_64(&bytes))
+        };
+        Ok(Self { head: hash(0)?, tail: hash(length - count)? })
+    }
+}
+
+impl Files {
+    pub fn iter(&self) -> impl Iterator<Item = &SavedFile> {
+        self.0.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut SavedFile> {
+        self.0.iter_mut()
+    }
+
+    fn position(&self, identity: Identity) -> Option<usize> {
+        self.0.iter().position(|file| file.holder.identity == identity)
+    }
+
+    fn push(&mut self, path: &Path, naming: Naming, status: Status, identity: Identity) -> usize {
+        self.0.push(SavedFile {
+            path: path.into(),
+            naming,
+            usage: Usage::Read,
+            status,
+            fingerprint: None,
+            copy: None,
+            temporary: false,
+            holder: Holder { identity, ..Holder::default() },
+        });
+        self.0.len() - 1
+    }
+
+    /// The index of the file behind `open`.
+    pub fn add_open(&mut self, open: &Open, locks: &[Lock]) -> Result<usize, Error> {
+        let index = match self.position(open.identity()) {
+            Some(index) => index,
+            None => {
+                let status = Status::of(open.fd()).context(|| format!("inspect {}", open.link.display()))?;
+                let naming = naming(open)?;
+                let path = if naming == Naming::Named { &open.link } else { table::without_deleted_mark(&open.link) };
+                self.push(path, naming, status, open.identity())
+            }
+        };
+        let file = &mut self.0[index];
+        if file.naming == Naming::Named {
+            refuse_if_inaccessible(open)?;
+        }
+        file.usage = file.usage.max(match open.writes() {
+            false => Usage::Read,
+            true if open.flags.contains(OFlags::APPEND) => Usage::Appended,
+            true if !open.reads() && open.offset == file.status.length => Usage::Sequential,
+            true => Usage::InPlace,
+        });
+        let holder = &mut file.holder;
+        if holder.descriptor.is_none() || open.flags.contains(OFlags::RDWR) {
+            holder.descriptor = Some(open.number);
+        }
+        if open.reads() && !open.flags.contains(OFlags::DIRECT) {
+            holder.reader = Some(open.number);
+        }
+        holder.has_fragile_lock |= locks.iter().any(Lock::is_fragile);
+        Ok(index)
+    }
+
+    /// A file that is written through a mapping, or through a descriptor that is not saved.
+    pub fn add_written_elsewhere(&mut self, path: &Path) -> Result<(), Error> {
+        let action = || format!("inspect {}", path.display());
+        // Closing an O_PATH descriptor drops no lock.
+        let handle = match rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty()) {
+            Err(Errno::NOENT) => return Ok(()),
+            handle => handle.context(action)?,
+        };
+        let stat = rustix::fs::fstat(&handle).context(action)?;
+        if !rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file() {
+            return Ok(());
+        }
+        let identity = (stat.st_dev, stat.st_ino);
+        let index = match self.position(identity) {
+            Some(index) => index,
+            None => self.push(path, Naming::Named, Status::of(&handle).context(action)?, identity),
+        };
+        let file = &mut self.0[index];
+        if file.usage != Usage::InPlace {
+            file.usage = Usage::InPlace;
+            file.holder.is_recorded &= file.copy.is_some();
+        }
+        Ok(())
+    }
+}
+
+fn naming(open: &Open) -> Result<Naming, Error> {
+    if open.link_starts_with("/memfd:") && open.stat.st_nlink == 0 {
+        return Ok(Naming::Memory { seals: rustix::fs::fcntl_get_seals(open.fd()).map_or(0, |seals| seals.bits()) });
+    }
+    // NFS renames a deleted file to .nfsXXXX until it is closed.
+    let name = open.link.file_name().unwrap_or_default();
+    if open.stat.st_nlink == 0 || name.as_encoded_bytes().starts_with(b".nfs") {
+        return Ok(Naming::Deleted);
+    }
+    match rustix::fs::stat(&open.link) {
+        Ok(stat) if stat.st_ino == open.stat.st_ino => Ok(Naming::Named),
+        _ if !open.writes() => Ok(Naming::Deleted),
+        _ => Err(open.refusal(format_args!("{}, a file that now goes by an unknown name", open.link.display()))),
+    }
+}
+
+fn refuse_if_inaccessible(open: &Open) -> Result<(), Error> {
+    let mut access = Access::empty();
+    access.set(Access::READ_OK, open.reads());
+    access.set(Access::WRITE_OK, open.writes());
+    rustix::fs::accessat(CWD, &open.link, access, AtFlags::empty())
+        .context(|| format!("save {}, because a resume could not open it again", open.link.display()))
+}
+
+impl SavedFile {
+    pub fn path(&self) -> &Path {
+        self.path.as_ref()
+    }
+
+    pub fn descriptor_if(&self, inode: u64, path: &Path) -> Option<RawFd> {
+        let is_it = self.status.inode == inode && [path, table::without_deleted_mark(path)].contains(&self.path());
+        self.holder.descriptor.filter(|_| is_it)
+    }
+
+    /// `None` if it cannot be read, or only by opening and closing it, which would drop the program's lock.
+    fn source(&self) -> Option<Source> {
+        let source = match self.holder {
+            Holder { reader: Some(number), .. } => Source::Borrowed(number),
+            Holder { has_fragile_lock: true, .. } => return None,
+            Holder { descriptor: Some(number), .. } => Source::Reopened(number),
+            _ => Source::Path(self.path.clone()),
+        };
+        source.open().is_ok().then_some(source)
+    }
+
+    /// Takes the fingerprint and decides on a copy, once all of the file's descriptors are known.
+    pub fn record_contents(
+        &mut self,
+        rollback_limit: u64,
+        temporary: bool,
+        attachments: &mut Vec<Attachment>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Error> {
+        if std::mem::replace(&mut self.holder.is_recorded, true) {
+            return Ok(());
+        }
+        self.temporary = temporary;
+        let (path, length) = (Path::new(&self.path).display(), self.status.length);
+        let Some(source) = self.source() else {
+            if self.naming != Naming::Named {
+                return Err(Error::Refused(format!("the deleted file {path} is write-only, and cannot be saved")));
+            }
+            if self.usage == Usage::InPlace {
+                warnings.push(format!("{path} is write-only: a resume after a crash cannot undo changes inside it"));
+            }
+            return Ok(());
+        };
+        let fingerprint = source.open().and_then(|file| Fingerprint::of(file, length));
+        self.fingerprint = Some(fingerprint.context(|| format!("read {path}"))?);
+
+        let is_worth_a_copy = match self.usage {
+            Usage::Read => temporary,
+            Usage::Appended => temporary || length <= SMALL_LOG_BYTES,
+            Usage::Sequential | Usage::InPlace => true,
+        };
+        if self.naming != Naming::Named || (is_worth_a_copy && length <= rollback_limit) {
+            self.copy = Some(attachments.len());
+            attachments.push(Attachment { length, source });
+        } else if self.usage == Usage::InPlace || temporary {
+            let risk = match self.usage {
+                Usage::InPlace => "a resume after a crash cannot undo changes inside it",
+                _ => "a resume needs it to be there still, although it is in a temporary folder",
+            };
+            warnings.push(format!("{path} has {length} bytes, above the roll-back limit of {rollback_limit}: {risk}"));
+        }
+        Ok(())
+    }
+
+    /// The program is running again, and may have closed the file or used its number for another.
+    pub fn sync(&self) -> Result<(), Error> {
+        if self.usage == Usage::Read || self.copy.is_some() {
+            return Ok(());
+        }
+        let is_still_it =
+            |fd: &_| rustix::fs::fstat(fd).is_ok_and(|stat| (stat.st_dev, stat.st_ino) == self.holder.identity);
+        let synced = match self.holder.descriptor.map(table::borrow).filter(is_still_it) {
+            Some(fd) => rustix::fs::fdatasync(fd),
+            None => std::fs::File::open(&self.path).map_or(Ok(()), rustix::fs::fdatasync),
+        };
+        match synced {
+            Err(Errno::BADF | Errno::INVAL) => Ok(()),
+            synced => synced.context(|| format!("sync {}", self.path().display())),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The working directory, the umask, and where a saved path leads at a resume.
+//!
+//! A path means the same at a resume, with one exception: if the directory in which the job was launched is gone, the
+//! one in which it is resumed takes its place.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Mode;
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Error};
+
+const SYSTEM_TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+const TEMPORARY_VARIABLES: [&str; 4] = ["TMPDIR", "TMP", "TEMP", "SLURM_TMPDIR"];
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Folders {
+    launch: Option<OsString>,
+    /// The folders that the program's environment names. It keeps that environment for life.
+    temporary: Vec<OsString>,
+    working: Vec<u8>,
+    umask: u32,
+}
+
+fn working_directory() -> io::Result<OsString> {
+    Ok(OsString::from_vec(rustix::process::getcwd(Vec::new())?.into_bytes()))
+}
+
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+impl Folders {
+    pub const NONE: Self = Self { launch: None, temporary: Vec::new(), working: Vec::new(), umask: 0 };
+
+    pub fn at_launch() -> Self {
+        let named = TEMPORARY_VARIABLES.iter().filter_map(std::env::var_os);
+        let temporary = named.filter_map(|folder| std::fs::canonicalize(folder).ok()).map(Into::into).collect();
+        Self { launch: working_directory().ok(), temporary, ..Self::NONE }
+    }
+
+    /// If the launch directory moved, the working directory has followed it.
+    pub fn after_resume(&self) -> Self {
+        let mut folders = self.clone();
+        if self.launch.as_ref().is_some_and(|launch| !Path::new(launch).is_dir()) {
+            folders.launch = working_directory().ok();
+        }
+        folders
+    }
+
+    pub fn with_present_state(&self) -> Result<Self, Error> {
+        let working = working_directory().context(|| "save the working directory".into())?;
+        // umask(2) cannot be read without being set, and MPI's threads may be creating files.
+        let status = std::fs::read("/proc/thread-self/status").context(|| "read the umask".into())?;
+        let umask = String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok())
+            .ok_or_else(|| Error::Refused("this kernel does not show the umask in /proc".into()))?;
+        Ok(Self { working: working.into_vec(), umask, ..self.clone() })
+    }
+
+    fn working(&self) -> &Path {
+        OsStr::from_bytes(&self.working).as_ref()
+    }
+
+    pub fn is_temporary(&self, path: &Path) -> bool {
+        SYSTEM_TEMPORARY.iter().any(|folder| path.starts_with(folder))
+            || self.temporary.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// Call in the restorer, before it creates a folder or changes directory.
+    pub fn places(&self) -> Places<'_> {
+        let gone = self.launch.as_deref().map(Path::new).filter(|launch| !launch.is_dir());
+        Places { folders: self, moved: gone.zip(working_directory().ok().map(PathBuf::from)) }
+    }
+}
+
+pub struct Places<'a> {
+    folders: &'a Folders,
+    moved: Option<(&'a Path, PathBuf)>,
+}
+
+impl Places<'_> {
+    pub fn now(&self, saved: impl AsRef<Path>) -> PathBuf {
+        let saved = saved.as_ref();
+        let moved = self.moved.as_ref().and_then(|(from, to)| Some(to.join(saved.strip_prefix(from).ok()?)));
+        moved.unwrap_or_else(|| saved.to_owned())
+    }
+
+    /// A temporary folder that is gone is made again; any other has to exist.
+    pub fn check_folder(&self, saved: &Path, role: &str) -> Result<(), Error> {
+        let folder = self.now(saved);
+        if folder.is_dir() || self.folders.is_temporary(saved) {
+            return Ok(());
+        }
+        Err(Error::Refused(format!("{}, {role}, no longer exists", folder.display())))
+    }
+
+    pub fn provide_folder(&self, saved: &Path) -> Result<PathBuf, Error> {
+        let folder = self.now(saved);
+        create_private(&folder).context(|| format!("make the temporary folder {} again", folder.display()))?;
+        Ok(folder)
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        self.check_folder(self.folders.working(), "the program's working directory")
+    }
+
+    pub fn enter(&self, warnings: &mut Vec<String>) -> Result<(), Error> {
+        if let Some((from, to)) = &self.moved {
+            warnings.push(format!("{} is gone, so the job goes on in {}", from.display(), to.display()));
+        }
+        for folder in &self.folders.temporary {
+            warnings.extend(self.provide_folder(folder.as_ref()).err().map(|error| error.to_string()));
+        }
+        let working = self.provide_folder(self.folders.working())?;
+        std::env::set_current_dir(&working).context(|| format!("enter the working directory {}", working.display()))?;
+        rustix::process::umask(Mode::from_raw_mode(self.folders.umask));
+        Ok(())
+    }
+}

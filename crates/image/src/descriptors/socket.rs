@@ -1,0 +1,201 @@
+//! Socket pairs with no end in another process. Every other socket refuses the checkpoint, by its peer's address.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType, netlink};
+use serde::{Deserialize, Serialize};
+
+use super::table::{self, Open};
+use super::{Context, Error};
+
+// From linux/sock_diag.h and linux/unix_diag.h.
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const UDIAG_SHOW_PEER: u32 = 4;
+const UNIX_DIAG_PEER: u16 = 2;
+const UNIX_DIAG_SHUTDOWN: u16 = 6;
+const RECEIVING_SHUT: u8 = 1;
+const SENDING_SHUT: u8 = 2;
+
+const TIMEOUTS: [Timeout; 2] = [Timeout::Recv, Timeout::Send];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SocketPair {
+    kind: u32,
+    /// The second is `None` if the program has closed it.
+    ends: [Option<End>; 2],
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct End {
+    inode: u64,
+    unread: Vec<Vec<u8>>,
+    shut: u8,
+    send_buffer: usize,
+    timeouts: [Option<Duration>; 2],
+}
+
+/// What only the kernel's socket diagnostics show.
+#[derive(Default)]
+struct Diagnosis {
+    /// The inode of the other end: 0 once that is closed, `None` if there never was one.
+    peer: Option<u64>,
+    shut: u8,
+}
+
+impl SocketPair {
+    /// The index in `pairs` of the pair of which `open` is an end, and which end.
+    pub fn add(pairs: &mut Vec<Self>, open: &Open, own: &[Open]) -> Result<(usize, usize), Error> {
+        let is_it = |end: &Option<End>| end.as_ref().is_some_and(|end| end.inode == open.stat.st_ino);
+        if let Some(found) =
+            pairs.iter().enumerate().find_map(|(at, pair)| Some((at, pair.ends.iter().position(is_it)?)))
+        {
+            return Ok(found);
+        }
+        if let Some(what) = describe_connection(open) {
+            return Err(open.refusal(what));
+        }
+        let action = || format!("save the socket of descriptor {}", open.number);
+        let peer = match diagnose(open).context(action)?.peer {
+            None => return Err(open.refusal("a Unix socket that is not connected")),
+            Some(0) => None,
+            Some(inode) => {
+                let peer = own.iter().find(|peer| peer.identity() == (open.stat.st_dev, inode));
+                Some(peer.ok_or_else(|| open.refusal("a Unix socket to another process"))?)
+            }
+        };
+        if [Some(open), peer].iter().flatten().any(|end| end.fields("scm_fds").any(|count| count != "0")) {
+            return Err(open.refusal("a socket pair with descriptors in flight"));
+        }
+        let kind = sockopt::socket_type(open.fd()).context(action)?;
+        let capture = |end| End::capture(end, kind).context(action);
+        pairs.push(Self { kind: kind.as_raw(), ends: [Some(capture(open)?), peer.map(capture).transpose()?] });
+        Ok((pairs.len() - 1, 0))
+    }
+
+    pub fn create(&self) -> io::Result<[OwnedFd; 2]> {
+        let kind = SocketType::from_raw(self.kind);
+        let sockets: [OwnedFd; 2] =
+            rustix::net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?.into();
+        let ends = || self.ends.iter().enumerate().filter_map(|(index, end)| Some((index, end.as_ref()?)));
+        for (index, end) in ends() {
+            // The kernel doubles the size, and charges each message some overhead besides.
+            let sender = &sockets[1 - index];
+            sockopt::set_socket_send_buffer_size(sender, i32::MAX as usize / 2)?;
+            for message in &end.unread {
+                if rustix::net::send(sender, message, SendFlags::DONTWAIT)? != message.len() {
+                    return Err(Errno::NOBUFS.into());
+                }
+            }
+        }
+        for (index, end) in ends() {
+            let socket = &sockets[index];
+            sockopt::set_socket_send_buffer_size(socket, end.send_buffer / 2)?;
+            for (which, timeout) in TIMEOUTS.into_iter().zip(end.timeouts) {
+                sockopt::set_socket_timeout(socket, which, timeout)?;
+            }
+            for (bit, how) in [(RECEIVING_SHUT, Shutdown::Read), (SENDING_SHUT, Shutdown::Write)] {
+                if end.shut & bit != 0 {
+                    rustix::net::shutdown(socket, how)?;
+                }
+            }
+        }
+        Ok(sockets)
+    }
+}
+
+impl End {
+    fn capture(open: &Open, kind: SocketType) -> io::Result<Self> {
+        set_peek_offset(open, 0)?;
+        let unread = peek_all(open, kind);
+        set_peek_offset(open, -1)?;
+        let [receiving, sending] = TIMEOUTS.map(|which| sockopt::socket_timeout(open.fd(), which));
+        Ok(Self {
+            inode: open.stat.st_ino,
+            unread: unread?,
+            shut: diagnose(open)?.shut,
+            send_buffer: sockopt::socket_send_buffer_size(open.fd())?,
+            timeouts: [receiving?, sending?],
+        })
+    }
+}
+
+/// From 0 up, each peek goes on where the last one ended; -1 is the default, which does not.
+fn set_peek_offset(open: &Open, offset: libc::c_int) -> io::Result<()> {
+    let (value, size) = ((&raw const offset).cast(), size_of_val(&offset) as libc::socklen_t);
+    // SAFETY: `value` points to `size` bytes.
+    table::checked(unsafe { libc::setsockopt(open.fd().as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEEK_OFF, value, size) })
+        .map(drop)
+}
+
+fn peek_all(open: &Open, kind: SocketType) -> io::Result<Vec<Vec<u8>>> {
+    let (mut messages, mut message, mut buffer) = (Vec::new(), Vec::new(), vec![0; 1 << 16]);
+    loop {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT | RecvFlags::TRUNC;
+        match rustix::net::recv(open.fd(), &mut buffer[..], flags) {
+            Err(Errno::AGAIN) => return Ok(messages),
+            Ok((0, _)) if kind != SocketType::DGRAM => return Ok(messages),
+            Ok((count, left_in_message)) => {
+                message.extend(&buffer[..count]);
+                if left_in_message == count {
+                    messages.push(std::mem::take(&mut message));
+                }
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// `None` for a Unix socket with no name at either end, which is what `socketpair` makes.
+fn describe_connection(open: &Open) -> Option<String> {
+    let (peer, own) = (rustix::net::getpeername(open.fd()).ok().flatten(), rustix::net::getsockname(open.fd()).ok());
+    let mut addresses = [("to", peer), ("at", own)].into_iter().filter_map(|(word, address)| Some((word, address?)));
+    match sockopt::socket_domain(open.fd()) {
+        Ok(AddressFamily::UNIX) => addresses.find_map(|(word, address)| {
+            let address = SocketAddrUnix::try_from(address).ok()?;
+            let name = address.path_bytes().or(address.abstract_name()).filter(|name| !name.is_empty())?;
+            Some(format!("a Unix socket {word} {}", name.escape_ascii()))
+        }),
+        _ => addresses
+            .find_map(|(word, address)| {
+                Some(format!("a network socket {word} {}", SocketAddr::try_from(address).ok()?))
+            })
+            .or_else(|| Some("a socket".into())),
+    }
+}
+
+fn diagnose(open: &Open) -> io::Result<Diagnosis> {
+    const HEADER: usize = 16;
+    const MESSAGE: usize = 16;
+    let kernel = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        Some(netlink::SOCK_DIAG),
+    )?;
+    // A `nlmsghdr`, then a `unix_diag_req` for this inode in any state and with any cookie. Both are little-endian here.
+    let kind_and_flags = u32::from(SOCK_DIAG_BY_FAMILY) | (libc::NLM_F_REQUEST as u32) << 16;
+    let request =
+        [40, kind_and_flags, 0, 0, libc::AF_UNIX as u32, !0, open.stat.st_ino as u32, UDIAG_SHOW_PEER, !0, !0];
+    rustix::io::write(&kernel, request.map(u32::to_le_bytes).as_flattened())?;
+    let mut reply = [0; 256];
+    let length = rustix::io::read(&kernel, &mut reply)?;
+    if reply[4..6] != SOCK_DIAG_BY_FAMILY.to_le_bytes() {
+        return Err(io::Error::other("the kernel has no diagnostics for Unix sockets (unix_diag)"));
+    }
+    let mut diagnosis = Diagnosis::default();
+    // Both attributes are a length, a kind and a value padded to four bytes.
+    for attribute in reply[HEADER + MESSAGE..length].as_chunks::<8>().0 {
+        let [_, _, low, high, value @ ..] = *attribute;
+        match u16::from_le_bytes([low, high]) {
+            UNIX_DIAG_PEER => diagnosis.peer = Some(u32::from_le_bytes(value).into()),
+            UNIX_DIAG_SHUTDOWN => diagnosis.shut = value[0],
+            _ => {}
+        }
+    }
+    Ok(diagnosis)
+}
