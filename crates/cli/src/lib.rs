@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use stillpoint_launch::{Abi, refuse, say_once};
+use stillpoint_launch::{Abi, refuse, refuse_with_status};
 
 use arguments::{Cli, Command};
 
@@ -48,10 +48,7 @@ pub fn main(payload: &Payload) -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() || std::env::args_os().len() == 1 => help.exit(),
-        Err(mistake) => {
-            say_once(mistake.to_string().trim_start_matches("error: ").trim_end());
-            return ExitCode::from(2);
-        }
+        Err(mistake) => refuse_with_status(mistake.to_string().trim_start_matches("error: ").trim_end(), 2),
     };
     let result = match cli.command {
         Command::Run { settings, command } => {

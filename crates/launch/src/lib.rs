@@ -28,7 +28,7 @@ pub use logging::init_logging;
 pub use place::{Place, is_launcher};
 pub use preload::{leave_preload, on_load};
 pub use quote::quote;
-pub use refusal::{refuse, say_once};
+pub use refusal::{refuse, refuse_with_status};
 pub use resume::{resume, with_source};
 pub use running::{Launch, Resumption, after_resume, at_mpi_init};
 pub use settings::{Abi, Settings};

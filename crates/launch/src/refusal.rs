@@ -1,9 +1,10 @@
-//! Refusing to run without burying the reason under one copy for each rank.
+//! Refusing to run: the reason is not buried under one copy for each rank, and no rank is left waiting.
 //!
 //! Ranks that refuse have not met, so they cannot tell whether the others have the same reason. They
 //! race for a socket name made of the message and their parent, and only the winner speaks.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
@@ -12,27 +13,44 @@ use crate::logging::say;
 use crate::{Environment, Place};
 
 /// How long the winner holds the name for ranks that start after it.
-const LINGER: Duration = Duration::from_millis(300);
+const LINGER: Duration = Duration::from_millis(200);
 
-/// Says why, once for each host, and exits with status 1.
+/// Says why, once for each host, and ends the launch with status 1.
 pub fn refuse(reason: &anyhow::Error) -> ! {
-    say_once(&format!("{reason:#}"));
-    // SAFETY: ends the process. Exit handlers are skipped, since the program has not begun.
-    unsafe { libc::_exit(1) }
+    refuse_with_status(&format!("{reason:#}"), 1)
 }
 
-/// Prints `message` unless another rank on this host is printing the same. For a process that exits next.
-pub fn say_once(message: &str) {
-    if Place::read(&Environment::of_this_process()).size == Some(1) {
-        return say(message);
+pub fn refuse_with_status(message: &str, status: i32) -> ! {
+    let environment = Environment::of_this_process();
+    if Place::read(&environment).size == Some(1) {
+        say(message);
+    } else {
+        say_once(message);
+        abort_hydra(&environment, status);
     }
+    // SAFETY: ends the process. Exit handlers are skipped, since the program has not begun.
+    unsafe { libc::_exit(status) }
+}
+
+fn say_once(message: &str) {
     let mut hasher = DefaultHasher::new();
     (message, std::os::unix::process::parent_id()).hash(&mut hasher);
     let name = SocketAddr::from_abstract_name(format!("stillpoint-{:016x}", hasher.finish()));
     let claim = name.and_then(|name| UnixDatagram::bind_addr(&name));
-    if !claim.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
+    if !claim.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse) {
         say(message);
     }
     // The losers wait too: a launcher may kill all ranks as soon as one has failed.
     std::thread::sleep(LINGER);
+}
+
+/// MPICH's launcher ignores a rank that exits before `MPI_Init`, and the others would wait for it for ever.
+fn abort_hydra(environment: &Environment, status: i32) {
+    if let Some(socket) = environment.get("MPI_LOCALNRANKS").and(environment.number("PMI_FD")) {
+        let request = format!("cmd=abort exitcode={status}\n");
+        // SAFETY: reads only `request`, and fails harmlessly if the descriptor is not a socket.
+        unsafe { libc::send(socket as i32, request.as_ptr().cast(), request.len(), libc::MSG_NOSIGNAL) };
+        // It answers by killing us; an exit before that would race with the request.
+        std::thread::sleep(LINGER);
+    }
 }
