@@ -38,12 +38,19 @@ pub enum Command {
     Checkpoint {
         #[command(flatten)]
         place: Place,
+        #[command(flatten)]
+        store: Store,
         /// Then make the job exit with status 75
         #[arg(long)]
         stop: bool,
     },
     /// Show whether the job runs, and what a checkpoint in progress waits for
-    Status(Report),
+    Status {
+        #[command(flatten)]
+        report: Report,
+        #[command(flatten)]
+        store: Store,
+    },
     /// Show each checkpoint's time, size and duration
     List(Report),
     /// Read every byte of every checkpoint and compare it with its checksum
@@ -77,6 +84,13 @@ pub struct Place {
     /// The job's checkpoint directory
     #[arg(long, env = settings::DIR.variable, default_value = settings::DIR.default, value_hint = ValueHint::DirPath)]
     pub dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Store {
+    /// The job's Redis server, if that takes a password or has another name from here
+    #[arg(long, value_name = "URL", env = settings::KVDB.variable, hide_env_values = true)]
+    pub kvdb: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,8 +1,40 @@
 //! `stillpoint checkpoint`: asks a running job for a checkpoint and waits for the answer.
 
+use std::io::Write;
+use std::os::fd::IntoRawFd;
 use std::path::Path;
 
-pub fn checkpoint(_path: &Path, _stop: bool) -> anyhow::Result<()> {
-    let _progress = crate::output::spinner();
-    anyhow::bail!("this build cannot reach a running job")
+use anyhow::{Context, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
+use stillpoint_checkpoint::control::{self, Access, Progress};
+use stillpoint_directory::Directory;
+
+use crate::arguments::Store;
+use crate::output;
+
+pub fn checkpoint(path: &Path, store: &Store, stop: bool) -> Result<()> {
+    let directory = Directory::open(path)?;
+    let spinner = output::spinner();
+    let number = control::checkpoint(&directory, &access(store)?, stop, &mut |progress| {
+        spinner.set_message(progress.map_or("waiting for the job".into(), describe));
+    })?;
+    drop(spinner);
+    output::print(&format!("checkpoint {number} saved{}\n", if stop { "; the job stops" } else { "" }))
+}
+
+fn describe(progress: &Progress) -> String {
+    let culprit = progress.waiting_for.first().map(|line| format!(": {line}")).unwrap_or_default();
+    format!("checkpoint {}: {}{culprit}", progress.number, progress.step)
+}
+
+/// The password's descriptor stays open until the command ends.
+pub fn access(store: &Store) -> Result<Access> {
+    let Some(url) = store.kvdb.as_deref().filter(|url| !url.is_empty()) else { return Ok(Access::default()) };
+    let (url, password) = stillpoint_kvdb::split_password(url).context("invalid --kvdb (STILLPOINT_KVDB)")?;
+    let in_a_file = |password: String| -> Result<_> {
+        let mut file = std::fs::File::from(memfd_create("stillpoint", MemfdFlags::CLOEXEC)?);
+        file.write_all(password.as_bytes())?;
+        Ok(file.into_raw_fd())
+    };
+    Ok(Access { url: Some(url), password: password.map(in_a_file).transpose()? })
 }

@@ -55,8 +55,8 @@ pub fn main(payload: &Payload) -> ExitCode {
             let Err(reason) = run::run(payload, settings, command);
             refuse(&reason)
         }
-        Command::Checkpoint { place, stop } => checkpoint::checkpoint(&place.dir, stop),
-        Command::Status(report) => status::status(&report),
+        Command::Checkpoint { place, store, stop } => checkpoint::checkpoint(&place.dir, &store, stop),
+        Command::Status { report, store } => status::status(&report, &store),
         Command::List(report) => list::list(&report),
         Command::Verify(report) => verify::verify(&report),
         Command::Check { program, json } => check::check(payload, &program, json),

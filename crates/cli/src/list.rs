@@ -18,8 +18,18 @@ pub struct Entry {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Details {
-    Readable { time: String, ranks: usize, bytes: u64, memory_bytes: u64, duration_seconds: f64, pause_seconds: f64 },
-    Unreadable { error: String },
+    Readable {
+        time: String,
+        ranks: usize,
+        bytes: u64,
+        memory_bytes: u64,
+        duration_seconds: f64,
+        pause_seconds: f64,
+        lost_seconds: f64,
+    },
+    Unreadable {
+        error: String,
+    },
 }
 
 /// Oldest first.
@@ -33,6 +43,7 @@ pub fn entries(directory: &Directory) -> Result<Vec<Entry>> {
                 memory_bytes: manifest.memory_bytes(),
                 duration_seconds: manifest.duration_us as f64 / 1e6,
                 pause_seconds: manifest.pause_us as f64 / 1e6,
+                lost_seconds: manifest.lost_us as f64 / 1e6,
             },
             Err(error) => Details::Unreadable { error: error.to_string() },
         };
@@ -46,10 +57,11 @@ pub fn list(report: &Report) -> Result<()> {
     if report.json {
         return output::print_json(&entries);
     }
-    let mut rows = vec![["CHECKPOINT", "TIME", "RANKS", "SIZE", "MEMORY", "DURATION", "PAUSE"].map(String::from)];
+    let mut rows =
+        vec![["CHECKPOINT", "TIME", "RANKS", "SIZE", "MEMORY", "DURATION", "PAUSE", "LOST"].map(String::from)];
     for Entry { number, details } in entries {
         rows.push(match details {
-            Details::Readable { time, ranks, bytes, memory_bytes, duration_seconds, pause_seconds } => [
+            Details::Readable { time, ranks, bytes, memory_bytes, duration_seconds, pause_seconds, lost_seconds } => [
                 number.to_string(),
                 time,
                 ranks.to_string(),
@@ -57,10 +69,11 @@ pub fn list(report: &Report) -> Result<()> {
                 HumanBytes(memory_bytes).to_string(),
                 output::duration(duration_seconds),
                 output::duration(pause_seconds),
+                output::duration(lost_seconds),
             ],
             Details::Unreadable { error } => {
                 eprintln!("stillpoint: {error}");
-                [&number.to_string(), "unreadable", "-", "-", "-", "-", "-"].map(String::from)
+                [&number.to_string(), "unreadable", "-", "-", "-", "-", "-", "-"].map(String::from)
             }
         });
     }

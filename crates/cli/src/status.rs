@@ -3,11 +3,12 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
+use stillpoint_checkpoint::control::{self, Progress};
 use stillpoint_directory::{Directory, Job, JobState};
 
-use crate::arguments::Report;
+use crate::arguments::{Report, Store};
 use crate::list::{self, Details, Entry};
-use crate::output;
+use crate::{checkpoint, output};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,14 +33,18 @@ struct Status {
     host: Option<String>,
     pid: Option<u32>,
     checkpoints: Vec<Entry>,
+    in_progress: Option<Progress>,
+    /// Why a running job could not be asked about that.
+    unreachable: Option<String>,
 }
 
-pub fn status(report: &Report) -> Result<()> {
+pub fn status(report: &Report, store: &Store) -> Result<()> {
     let directory = Directory::open(&report.place.dir)?;
     let is_running = directory.is_running()?;
     let job = directory.job()?;
     let state = if is_running { State::Running } else { state_at_rest(&directory, job.as_ref())? };
     let owner = directory.owner().filter(|_| is_running);
+    let progress = control::progress(&directory, &checkpoint::access(store)?);
     let status = Status {
         state,
         ranks: job.as_ref().map(|job| job.ranks),
@@ -48,6 +53,8 @@ pub fn status(report: &Report) -> Result<()> {
         pid: owner.as_ref().map(|owner| owner.pid),
         host: owner.map(|owner| owner.host),
         checkpoints: list::entries(&directory)?,
+        unreachable: progress.as_ref().err().map(|error| format!("{error:#}")),
+        in_progress: progress.ok().flatten(),
     };
     if report.json { output::print_json(&status) } else { output::print(&describe(&status)) }
 }
@@ -83,6 +90,12 @@ fn describe(status: &Status) -> String {
         ("Rank 0", status.pid.zip(status.host.as_ref()).map(|(pid, host)| format!("process {pid} on {host}"))),
         ("Checkpoints", Some(status.checkpoints.len().to_string())),
         ("Newest", newest),
+        ("In progress", status.in_progress.as_ref().map(|now| format!("checkpoint {}: {}", now.number, now.step))),
+        ("In progress", status.unreachable.as_ref().map(|why| format!("unknown: {why}"))),
     ];
-    output::table(&Vec::from_iter(rows.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?]))))
+    let waits =
+        status.in_progress.iter().flat_map(|now| &now.waiting_for).map(|line| ("Waits for", Some(line.clone())));
+    output::table(&Vec::from_iter(
+        rows.into_iter().chain(waits).filter_map(|(name, value)| Some([name.to_owned(), value?])),
+    ))
 }
