@@ -16,6 +16,7 @@ on_both_mpis! {
     spawn_ends_a_job_whose_errors_are_fatal,
     every_function_is_exported,
     thirty_resumes_do_not_grow_the_image,
+    resumes_under_another_version,
 }
 
 fn openmp_regions(mpi: Mpi) {
@@ -87,4 +88,26 @@ fn thirty_resumes_do_not_grow_the_image(mpi: Mpi) {
     }
     job.start().wait().expect_status(0).expect_stderr("resumed from checkpoint");
     assert!(sizes.windows(2).all(|pair| pair[1] < pair[0] + (1 << 20)), "bytes a rank after each stop: {sizes:?}");
+}
+
+fn resumes_under_another_version(other: Mpi) {
+    let Some(prefix) = &other.prefix else {
+        return report_skip("TEST_MPICH_PREFIX and TEST_OPENMPI_PREFIX name the other versions");
+    };
+    for program in ["intercommunicators", "datatypes", "send_modes", "error_classes"] {
+        let mut job = Job::new(Mpi::debian(other.abi), format!("mpi_c/{program}.c")).ranks(4).stops(0);
+        let mut running = job.start();
+        let window = running.await_window();
+        running.checkpoint(&window, Then::Stop).expect_status(0);
+        running.wait().expect_status(STOPPED);
+
+        job.mpi = other.clone();
+        let job = job.env("LD_LIBRARY_PATH", prefix.join("lib"));
+        let mut running = job.start();
+        running.await_stderr("resumed from checkpoint");
+        let maps = fs::read_to_string(format!("/proc/{}/maps", running.rank_pids()[0].as_raw_nonzero())).unwrap();
+        assert!(maps.contains(other.library().canonicalize().unwrap().to_str().unwrap()), "{maps}");
+        window.release();
+        running.wait().expect_status(0);
+    }
 }
