@@ -15,6 +15,7 @@ mod loan;
 mod running;
 mod signals;
 mod start;
+mod vdso;
 mod window;
 
 pub use boot::{Boot, boot};

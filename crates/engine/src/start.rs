@@ -3,7 +3,7 @@
 use crate::control_block::{GUARDS, HAS_WRFSBASE};
 use crate::elf::{self, Program};
 use crate::error::{Error, cannot};
-use crate::thread_pointer;
+use crate::{thread_pointer, vdso};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::MapFlags;
@@ -75,7 +75,10 @@ fn auxiliary_vector(host: &Program, loader: &Program, name: usize, stack: &mut S
             // libc makes its guards from these bytes, and the shared crossing needs the same ones in both halves.
             // SAFETY: every control block has the two guards.
             libc::AT_RANDOM => stack.push(unsafe { &*((thread_pointer() + GUARDS) as *const [u8; 16]) }),
-            libc::AT_SYSINFO_EHDR => vdso()?,
+            libc::AT_SYSINFO_EHDR => {
+                let maps = read(c"/proc/self/maps").map_err(cannot("read /proc/self/maps"))?;
+                vdso::find(&maps).map_or(Ok(0), |real| vdso::map_copy(real, loader.end))?
+            }
             libc::AT_HWCAP2 => {
                 HAS_WRFSBASE.store(value & HWCAP2_FSGSBASE != 0, Ordering::Relaxed);
                 value
@@ -86,16 +89,6 @@ fn auxiliary_vector(host: &Program, loader: &Program, name: usize, stack: &mut S
     }
     vector.extend([0, 0]);
     Ok(vector)
-}
-
-/// Where the vDSO is now, or 0. A restore may have moved it.
-fn vdso() -> Result<usize, Error> {
-    let maps = read(c"/proc/self/maps").map_err(cannot("read /proc/self/maps"))?;
-    let start_if_vdso = |line: &[u8]| {
-        let line = str::from_utf8(line.strip_suffix(b" [vdso]")?).ok().filter(|line| !line.contains('/'))?;
-        usize::from_str_radix(line.split('-').next()?, 16).ok()
-    };
-    Ok(maps.split(|&byte| byte == b'\n').find_map(start_if_vdso).unwrap_or(0))
 }
 
 fn read(path: &CStr) -> Result<Vec<u8>, Errno> {

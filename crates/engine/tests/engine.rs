@@ -259,6 +259,26 @@ fn the_programs_keys_and_messages_are_untouched() {
 }
 
 #[test]
+fn the_engine_tells_the_time_and_keeps_no_buffer_for_random_bytes() {
+    // From glibc 2.41 on, such buffers are the only droppable mappings.
+    let droppable_kib = || {
+        let (smaps, mut size) = (fs::read_to_string("/proc/self/smaps").unwrap(), 0);
+        let sizes = smaps.lines().filter_map(|line| {
+            if let Some(text) = line.strip_prefix("Size:") {
+                size = text.trim_end_matches("kB").trim().parse().unwrap();
+            }
+            (line.starts_with("VmFlags:") && line.contains(" dp")).then_some(size)
+        });
+        sizes.sum::<usize>()
+    };
+    with_engine(|passport| {
+        let before = droppable_kib();
+        check(passport, c"use_the_vdso", 0);
+        assert_eq!(droppable_kib(), before);
+    });
+}
+
+#[test]
 fn static_tls_of_a_late_library_is_initialised_in_every_thread() {
     with_engine(|passport| {
         let step = Barrier::new(2);

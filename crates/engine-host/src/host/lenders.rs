@@ -181,10 +181,3 @@ extern "C" fn sched_getcpu() -> c_int {
     unsafe { getcpu(&mut cpu, ptr::null_mut()) };
     cpu
 }
-
-/// From glibc 2.41 on, libc's keeps a pointer to its state in the control block.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getrandom(buffer: usize, size: usize, flags: u32) -> isize {
-    // SAFETY: as for libc's.
-    crate::next::or_errno(unsafe { raw::syscall(libc::SYS_getrandom, [buffer, size, flags as usize]) })
-}

@@ -55,13 +55,11 @@ pub fn static_tls_size() -> usize {
     SIZE.load(Ordering::Relaxed)
 }
 
-/// The pages of each loaded object but the vDSO, which is the program's too.
+/// The pages of each loaded object. The vDSO among them is only a copy.
 pub fn for_each_object(mut visit: &mut dyn FnMut(Range<usize>)) {
     unsafe extern "C" fn each(object: *mut libc::dl_phdr_info, _size: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader describes a mapped object, and `visit` is the one below.
-        let (object, visit, vdso) = unsafe {
-            (&*object, &mut *visit.cast::<&mut dyn FnMut(Range<usize>)>(), libc::getauxval(libc::AT_SYSINFO_EHDR))
-        };
+        let (object, visit) = unsafe { (&*object, &mut *visit.cast::<&mut dyn FnMut(Range<usize>)>()) };
         // SAFETY: as above.
         let headers = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
         // Segments are sorted, and the loader keeps the gaps between them mapped.
@@ -69,9 +67,7 @@ pub fn for_each_object(mut visit: &mut dyn FnMut(Range<usize>)) {
         if let (Some(first), Some(last)) = (loads.clone().next(), loads.next_back()) {
             let start = object.dlpi_addr.wrapping_add(first.p_vaddr) as usize / PAGE * PAGE;
             let end = object.dlpi_addr.wrapping_add(last.p_vaddr + last.p_memsz) as usize;
-            if start != vdso as usize {
-                visit(pages(start, end - start));
-            }
+            visit(pages(start, end - start));
         }
         0
     }

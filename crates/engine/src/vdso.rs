@@ -1,0 +1,44 @@
+//! The vDSO as the engine's loader sees it: a copy whose symbols lead to the real one, less `getrandom`.
+//!
+//! From glibc 2.41 on, a libc that finds that function keeps a buffer for it in each thread's control block. In the
+//! shared crossing the program's libc would find the engine's buffer there, and take it for its own.
+
+use crate::elf;
+use crate::error::Error;
+use object::elf::{FileHeader64, SHT_DYNSYM, STT_FUNC, Sym64};
+use object::read::elf::FileHeader;
+use object::{LittleEndian as LE, pod};
+use rustix::mm::MapFlags;
+use std::ops::Range;
+
+/// Finds the vDSO in the text of `/proc/self/maps`. The auxiliary vector would not do: a restore may have moved it.
+pub fn find(maps: &[u8]) -> Option<Range<usize>> {
+    maps.split(|&byte| byte == b'\n').find_map(|line| {
+        let line = str::from_utf8(line.strip_suffix(b" [vdso]")?).ok().filter(|line| !line.contains('/'))?;
+        let mut addresses = line.split(['-', ' ']).map(|text| usize::from_str_radix(text, 16).ok());
+        Some(addresses.next()??..addresses.next()??)
+    })
+}
+
+/// Maps the copy at `base`, and returns that.
+pub fn map_copy(real: Range<usize>, base: usize) -> Result<usize, Error> {
+    // SAFETY: the vDSO is readable, and never changes.
+    let file = unsafe { std::slice::from_raw_parts(real.start as *const u8, real.len()) };
+    let copy = elf::map_zeros(base, file.len(), MapFlags::empty())?;
+    copy.copy_from_slice(file);
+    redirect(file, copy, real.start.wrapping_sub(base) as u64).ok_or(Error::NotElf("the vDSO"))?;
+    Ok(base)
+}
+
+fn redirect(file: &[u8], copy: &mut [u8], distance: u64) -> Option<()> {
+    let table = FileHeader64::<LE>::parse(file).ok()?.sections(LE, file).ok()?.symbols(LE, file, SHT_DYNSYM).ok()?;
+    let offset = table.symbols().as_ptr().addr().checked_sub(file.as_ptr().addr())?;
+    let (symbols, _) = pod::slice_from_bytes_mut::<Sym64<LE>>(copy.get_mut(offset..)?, table.len()).ok()?;
+    for symbol in symbols.iter_mut().filter(|symbol| symbol.st_type() == STT_FUNC) {
+        symbol.st_value.set(LE, symbol.st_value.get(LE).wrapping_add(distance));
+        if table.symbol_name(LE, symbol).ok()?.ends_with(b"getrandom") {
+            symbol.st_name.set(LE, 0);
+        }
+    }
+    Some(())
+}
