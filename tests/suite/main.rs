@@ -4,10 +4,14 @@
 pub mod harness;
 
 mod applications;
+mod cli;
 mod collectives;
 mod drain;
+mod durability;
 mod environment;
 mod hosts;
 mod kvdb;
 mod messages;
 mod objects;
+mod scheduler;
+mod steps;

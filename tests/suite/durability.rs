@@ -1,0 +1,235 @@
+//! Nothing is lost: kills at any moment, damaged files, full disks, and a world that changes between launches.
+
+use crate::harness::*;
+use crate::steps::{self, expect_finished, expect_refusal, finish_from, report, stop};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+on_both_mpis! {
+    random_kills,
+    #[ignore] soak_random_kills,
+    all_ranks_fall_back_from_damage,
+    the_directory_moves_and_the_program_is_rebuilt,
+}
+
+fn random_kills(mpi: Mpi) {
+    survive_kills(mpi, 8);
+}
+
+/// 500 over both MPIs.
+fn soak_random_kills(mpi: Mpi) {
+    survive_kills(mpi, 250);
+}
+
+/// Checkpoints follow each other so closely that most kills fall into one, into its clean-up or into a resume.
+fn survive_kills(mpi: Mpi, kills: u32) {
+    let seed = std::env::var("TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let job = steps::job(mpi);
+    stop(&job);
+    let (mut newest, mut resumes) = (1, 0);
+    for kill in 0..kills {
+        let (keep, write) = (random.choice(["1", "2"]).unwrap(), random.choice(["foreground", "background"]).unwrap());
+        let mut running =
+            job.spawn(&mut job.under_stillpoint(&["--interval", "2ms", "--keep", keep, "--write", write]));
+        running.wait_until("both ranks", |running| running.rank_pids().len() == 2);
+        if kill % 3 != 0 {
+            running.await_stderr("resumed from");
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..100_000)));
+        match running.rank_pids().get(random.usize(..3)) {
+            Some(&one) => rustix::process::kill_process(one, Signal::KILL).unwrap(),
+            None => running.signal_ranks(Signal::KILL),
+        }
+        let outcome = running.wait().expect_failure();
+        let context = format!("seed {seed}, kill {kill}, newest checkpoint {newest}: {outcome}");
+        assert!(outcome.resumed_from().iter().all(|&number| number == newest), "{context}");
+        assert!(!outcome.stdout.contains("started") && !outcome.stderr.contains("damaged"), "{context}");
+        resumes += outcome.resumed_from().len() as u32;
+
+        let promised = outcome.saved().pop().unwrap_or(newest);
+        newest = *steps::checkpoints(&job).last().expect(&context);
+        assert!(newest >= promised, "{context}");
+        job.stillpoint(["verify"]).expect_status(0);
+    }
+    assert!(resumes >= kills / 2 && newest > 1, "{resumes} resumes, up to checkpoint {newest}");
+    finish_from(&job, newest, &[]);
+}
+
+#[test]
+fn a_job_killed_before_its_first_checkpoint_starts_again() {
+    let job = steps::job(Mpi::mpich());
+    let running = steps::start(&job, &[]);
+    running.signal_ranks(Signal::KILL);
+    running.wait().expect_failure();
+    assert_eq!(report(&job, "status")["state"], "unsaved");
+    stop(&job).expect_stdout("started");
+}
+
+fn flip_a_bit(path: &Path) {
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let (middle, mut byte) = (file.metadata().unwrap().len() / 2, [0]);
+    file.read_exact_at(&mut byte, middle).unwrap();
+    file.write_all_at(&[byte[0] ^ 1], middle).unwrap();
+}
+
+fn truncate(path: &Path) {
+    File::options().write(true).open(path).unwrap().set_len(fs::metadata(path).unwrap().len() - 1).unwrap();
+}
+
+fn remove(path: &Path) {
+    fs::remove_file(path).unwrap();
+}
+
+fn part(job: &Job, checkpoint: u64, name: &str) -> PathBuf {
+    job.checkpoints().join(format!("checkpoints/{checkpoint}/{name}"))
+}
+
+fn all_ranks_fall_back_from_damage(mpi: Mpi) {
+    let job = steps::job(mpi);
+    stop(&job);
+    let mut newest = stop(&job).saved()[0];
+    let harms: [(fn(&Path), _); 4] =
+        [(flip_a_bit, "rank-1.data"), (truncate, "rank-0.data"), (remove, "rank-1.data"), (flip_a_bit, "manifest")];
+    for (harm, name) in harms {
+        harm(&part(&job, newest, name));
+        let verdict = report(&job, "verify");
+        assert_eq!([&verdict["checkpoints"][0]["ok"], &verdict["checkpoints"][1]["ok"]], [true, false], "{verdict}");
+        let outcome = stop(&job).expect_stderr(&format!("checkpoint {newest} is damaged")).expect_stderr(name);
+        assert!(outcome.resumed_from() == [1], "{outcome}");
+        newest = outcome.saved()[0];
+        assert_eq!(steps::checkpoints(&job), [1, newest]);
+    }
+    finish_from(&job, newest, &[]);
+}
+
+#[test]
+fn with_nothing_usable_the_job_refuses_and_changes_nothing() {
+    let job = steps::job(Mpi::mpich());
+    stop(&job);
+    stop(&job);
+    let log = job.read("steps.log");
+    let harm = || [part(&job, 1, "rank-0.data"), part(&job, 2, "rank-1.data")].map(|path| flip_a_bit(&path));
+    harm();
+    expect_refusal(job.run(&[]), "no usable checkpoint").expect_stderr("checkpoint 1 is damaged: rank 0");
+    harm();
+
+    fs::rename(job.checkpoints().join("checkpoints"), job.path("aside")).unwrap();
+    expect_refusal(job.run(&[]), "no usable checkpoint");
+    fs::rename(job.path("aside"), job.checkpoints().join("checkpoints")).unwrap();
+
+    flip_a_bit(&job.checkpoints().join("job"));
+    expect_refusal(job.run(&[]), "job is damaged");
+    flip_a_bit(&job.checkpoints().join("job"));
+    assert_eq!(job.read("steps.log"), log);
+
+    // The same build can replace a damaged runtime.
+    flip_a_bit(&steps::tree(&job.checkpoints().join("runtimes"))[1]);
+    job.stillpoint(["verify"]).expect_status(1).expect_stderr("runtimes");
+    finish_from(&job, 2, &[]);
+}
+
+#[test]
+fn a_directory_that_turns_unwritable_fails_only_that_checkpoint() {
+    let job = steps::job(Mpi::mpich());
+    let mut running = steps::start(&job, &[]);
+    job.stillpoint(["checkpoint"]).expect_status(0);
+    let set_mode =
+        |mode| fs::set_permissions(job.checkpoints().join("checkpoints"), Permissions::from_mode(mode)).unwrap();
+    set_mode(0o500);
+    job.stillpoint(["checkpoint", "--stop"]).expect_status(1).expect_stderr("Permission denied");
+    running.await_stderr("checkpoint 2 failed");
+    set_mode(0o700);
+    job.stillpoint(["verify"]).expect_status(0);
+    job.stillpoint(["checkpoint", "--stop"]).expect_status(0);
+    let newest = running.wait().expect_status(STOPPED).saved()[1];
+    finish_from(&job, newest, &[]);
+}
+
+#[test]
+fn a_full_disk_fails_only_that_checkpoint() {
+    const NAMESPACE: [&str; 3] = ["--map-current-user", "--keep-caps", "--mount"];
+    const MOUNT: &str = "mkdir -p disk && mount -t tmpfs -o size=400m none disk";
+    let job = steps::job(Mpi::mpich());
+    if job.spawn(job.command("unshare").args(NAMESPACE).args(["sh", "-c", MOUNT])).wait().status != 0 {
+        return report_skip("cannot mount a small file system in a user namespace");
+    }
+    let launch = job.under_stillpoint(&["--dir", "disk/ckpt"]);
+    let mut confined = job.command("unshare");
+    confined.envs(launch.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    confined.args(NAMESPACE).args(["sh", "-c", &format!("{MOUNT} && exec \"$@\""), "sh"]);
+    let mut running = job.spawn(confined.arg(launch.get_program()).args(launch.get_args()));
+    running.await_stdout("started");
+    let disk = format!("/proc/{}/cwd/disk", running.pid().as_raw_nonzero());
+    let ask = |command| job.stillpoint([command, "--dir", &format!("{disk}/ckpt")]);
+    let shell = |script: &str| job.spawn(job.command("sh").args(["-c", script, &disk])).wait().expect_status(0);
+
+    ask("checkpoint").expect_status(0);
+    // Room for a part of one.
+    shell("cat /dev/zero > $0/ballast; truncate -s -64K $0/ballast");
+    ask("checkpoint").expect_status(1).expect_stderr("No space left");
+    running.await_stderr("checkpoint 2 failed");
+    ask("verify").expect_status(0).expect_stdout("1 ");
+    shell("rm $0/ballast");
+    ask("checkpoint").expect_status(0);
+    ask("verify").expect_status(0);
+    job.write("finish", "");
+    expect_finished(&job, running.wait());
+}
+
+#[test]
+fn files_are_private_whatever_the_umask() {
+    let program = Program::from("mpi_c/steps.c").build(&Mpi::mpich());
+    let job = Job::built(Mpi::mpich(), &program);
+    let script = "umask 0; exec stillpoint run --stop-after 30ms steps";
+    job.spawn(job.mpirun().args(["sh", "-c", script])).wait().expect_status(STOPPED);
+    let paths = steps::tree(&job.checkpoints());
+    assert!(paths.contains(&part(&job, 1, "rank-1.data")));
+    for path in paths {
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o077, 0, "{}", path.display());
+    }
+}
+
+fn the_directory_moves_and_the_program_is_rebuilt(mpi: Mpi) {
+    let job = steps::job(mpi.clone());
+    stop(&job);
+    fs::rename(job.checkpoints(), job.path("moved")).unwrap();
+    job.install(Program::from("mpi_c/steps.c").flags(["-no-pie", "-fstack-protector-all"]).build(&mpi));
+    job.run(&["--dir", "moved", "--stop-after", "30ms"]).expect_status(STOPPED);
+    fs::rename(job.path("moved"), job.path("moved again")).unwrap();
+    fs::remove_file(&job.program()[0]).unwrap();
+    finish_from(&job, 2, &["--dir", "moved again"]);
+}
+
+#[test]
+fn a_file_system_without_locks_works() {
+    let job = steps::job(Mpi::mpich());
+    let library = job.install(Program::from("mpi_c/no_locks.c").flags(["-shared", "-fPIC"]).build(&job.mpi));
+    let job = job.env("LD_PRELOAD", library);
+    let running = steps::start(&job, &[]);
+    let lock = fs::metadata(job.checkpoints().join("lock")).unwrap().ino();
+    assert!(!fs::read_to_string("/proc/locks").unwrap().contains(&format!(":{lock} ")));
+    assert_eq!(report(&job, "status")["state"], "running");
+    expect_refusal(job.stillpoint(["run", "steps"]), "still running");
+    job.stillpoint(["checkpoint", "--stop"]).expect_status(0);
+    running.wait().expect_status(STOPPED);
+    finish_from(&job, 1, &[]);
+}
+
+#[test]
+fn the_directory_stays_bounded_over_200_checkpoints() {
+    let job = steps::job(Mpi::mpich());
+    let mut running = steps::start(&job, &["--interval", "1ms"]);
+    running.await_stderr("checkpoint 200 saved");
+    job.stillpoint(["checkpoint", "--stop"]).expect_status(0);
+    let newest = running.wait().expect_status(STOPPED).saved().pop().unwrap();
+
+    let paths = steps::tree(&job.checkpoints().join("checkpoints"));
+    let bytes: u64 = paths.iter().map(|path| fs::metadata(path).unwrap().len()).sum();
+    let memory = report(&job, "list")[0]["memory_bytes"].as_u64().unwrap();
+    assert!(bytes < 4 * memory && paths.len() < 100, "{bytes} bytes in {} files for {memory} of memory", paths.len());
+    assert_eq!(steps::checkpoints(&job), [newest - 1, newest]);
+    finish_from(&job, newest, &[]);
+}

@@ -1,0 +1,87 @@
+//! Life under a scheduler: signals and requeues. `tests/slurm/run` does the same under a real Slurm.
+
+use crate::harness::*;
+use crate::steps::{self, finish_from};
+use rustix::process::kill_process;
+
+on_both_mpis! {
+    a_signal_stops_the_job_whoever_gets_it,
+    a_signal_before_mpi_init_is_not_lost,
+}
+
+const STOP_ON: [&str; 2] = ["--stop-on", "USR1,TERM"];
+
+fn a_signal_stops_the_job_whoever_gets_it(mpi: Mpi) {
+    let mut senders: Vec<fn(&Running)> = vec![
+        |running| kill_process(running.rank_pids()[2], Signal::USR1).unwrap(),
+        |running| running.signal_ranks(Signal::TERM),
+        |running| kill_process(running.pid(), Signal::USR1).unwrap(),
+    ];
+    if mpi.abi == Abi::Mpich {
+        senders.push(|running| kill_process(running.pid(), Signal::TERM).unwrap());
+    }
+    let job = steps::job(mpi).ranks(3).options(STOP_ON);
+    let mut newest = 0;
+    for send in senders {
+        let mut running = job.spawn(&mut job.under_stillpoint(&[]));
+        if newest == 0 {
+            running.await_stdout("started")
+        } else {
+            running.await_stderr("resumed from")
+        }
+        send(&running);
+        newest += 1;
+        assert_eq!(running.wait().expect_status(STOPPED).saved(), [newest]);
+    }
+    finish_from(&job, newest, &[]);
+}
+
+fn a_signal_before_mpi_init_is_not_lost(mpi: Mpi) {
+    let job = steps::job(mpi).options(STOP_ON).env("STEPS_LATE_INIT", "1");
+    let mut running = job.spawn(&mut job.under_stillpoint(&[]));
+    running.wait_until("both ranks", |running| running.so_far().stdout.matches("before MPI_Init").count() == 2);
+    kill_process(running.rank_pids()[1], Signal::USR1).unwrap();
+    job.write("init", "");
+    assert_eq!(running.wait().expect_status(STOPPED).saved(), [1]);
+    job.write("finish", "");
+    assert_eq!(steps::expect_finished(&job, job.run(&[])).resumed_from(), [1]);
+}
+
+#[test]
+fn a_signal_during_a_resume_is_not_lost() {
+    let job = steps::job(Mpi::mpich()).options(STOP_ON);
+    steps::stop(&job);
+    // Rank 0 cannot finish its resume while rank 1 is held back.
+    let script =
+        "while [ $PMI_RANK = 1 ] && [ ! -e go ]; do sleep 0.01; done; exec stillpoint run --stop-on USR1 \"$0\"";
+    let mut running = job.spawn(job.mpirun().args(["sh", "-c", script]).args(job.program()));
+    let is_resuming = |pid: &Pid| {
+        std::fs::read_to_string(format!("/proc/{}/comm", pid.as_raw_nonzero()))
+            .is_ok_and(|name| name.starts_with("ld-"))
+    };
+    running.wait_until("rank 0's resume", |running| running.rank_pids().first().is_some_and(is_resuming));
+    kill_process(running.rank_pids()[0], Signal::USR1).unwrap();
+    job.write("go", "");
+    let outcome = running.wait().expect_status(STOPPED);
+    assert!(outcome.resumed_from() == [1] && outcome.saved() == [2], "{outcome}");
+}
+
+#[test]
+fn a_signal_that_was_not_named_keeps_its_meaning() {
+    let job = steps::job(Mpi::mpich());
+    let running = steps::start(&job, &["--stop-on", "USR1"]);
+    running.signal_ranks(Signal::TERM);
+    assert!(running.wait().expect_failure().saved().is_empty());
+}
+
+#[test]
+fn fresh_does_not_repeat_when_the_batch_job_is_requeued() {
+    let job = steps::job(Mpi::mpich());
+    let launch = |id, restarts| {
+        let mut launch = job.mpirun();
+        launch.args(["env", &format!("SLURM_JOB_ID={id}"), &format!("SLURM_RESTART_COUNT={restarts}")]);
+        launch.args(["stillpoint", "run", "--fresh", "--stop-after", "30ms", "steps"]);
+        job.spawn(&mut launch).wait().expect_status(STOPPED).resumed_from()
+    };
+    assert_eq!([launch(7, 0), launch(7, 1), launch(7, 2), launch(8, 1)], [vec![], vec![1], vec![2], vec![]]);
+}
