@@ -234,7 +234,8 @@ fn the_header_the_completions_and_the_manual_are_valid() {
 fn the_release_tarball_works_by_itself() {
     let job = steps::job(Mpi::mpich());
     let mut build = std::process::Command::new(source("../packaging/build"));
-    let paths = job.spawn(build.arg(env!("CARGO_BIN_EXE_stillpoint")).arg(job.path("dist"))).wait().expect_status(0).stdout;
+    let paths =
+        job.spawn(build.arg(env!("CARGO_BIN_EXE_stillpoint")).arg(job.path("dist"))).wait().expect_status(0).stdout;
     let [tarball, package] = Vec::from_iter(paths.lines())[..] else { panic!("{paths}") };
     job.spawn(job.command("dpkg-deb").args(["--contents", package])).wait().expect_stdout("man1/stillpoint.1.gz");
     fs::remove_file(job.folder().join("bin/stillpoint")).unwrap();

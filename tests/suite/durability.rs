@@ -91,8 +91,13 @@ fn all_ranks_fall_back_from_damage(mpi: Mpi) {
     let job = steps::job(mpi);
     stop(&job);
     let mut newest = stop(&job).saved()[0];
-    let harms: [(fn(&Path), _); 4] =
-        [(flip_a_bit, "rank-1.data"), (truncate, "rank-0.data"), (remove, "rank-1.data"), (flip_a_bit, "manifest")];
+    let harms: [(fn(&Path), _); 5] = [
+        (flip_a_bit, "rank-1.data"),
+        (truncate, "rank-0.data"),
+        (remove, "rank-1.data"),
+        (flip_a_bit, "manifest"),
+        (remove, "manifest"),
+    ];
     for (harm, name) in harms {
         harm(&part(&job, newest, name));
         let verdict = report(&job, "verify");

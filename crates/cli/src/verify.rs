@@ -26,7 +26,9 @@ struct Checked {
 
 pub fn verify(report: &Report) -> Result<()> {
     let directory = Directory::open(&report.place.dir)?;
-    let checkpoints = check_all(&directory)?;
+    let mut checkpoints = check_all(&directory)?;
+    let lost = |number| Checked { number, ok: false, errors: vec!["its manifest is missing".into()] };
+    checkpoints.extend(directory.lost_checkpoint()?.map(lost));
     let mut errors = Vec::new();
     match directory.unfinished_job() {
         Ok(Some(job)) => errors.extend(directory.verify_runtime(&job.runtime).err().map(|error| error.to_string())),

@@ -1,8 +1,9 @@
 //! Listing and committing checkpoints. The rename of its manifest is the moment a checkpoint begins to exist.
 
 use std::fs;
+use std::path::PathBuf;
 
-use crate::error::{During, Error};
+use crate::error::{During, Error, if_present};
 use crate::record::{self, Damage};
 use crate::{Directory, Job, JobState, Manifest, disk};
 
@@ -30,9 +31,31 @@ impl Directory {
         Ok(manifest)
     }
 
+    /// The newest checkpoint, if its manifest has vanished. Without this it would pass for one that never completed.
+    pub fn lost_checkpoint(&self) -> Result<Option<u64>, Error> {
+        let recorded = self.recorded_newest();
+        let present = self.numbers()?.into_iter().rfind(|&number| self.manifest_path(number).exists());
+        // A running job may have committed and pruned meanwhile.
+        Ok(recorded.filter(|_| recorded > present && recorded == self.recorded_newest()))
+    }
+
+    fn recorded_newest(&self) -> Option<u64> {
+        fs::read_link(self.newest_link()).ok()?.file_name()?.to_str()?.parse().ok()
+    }
+
+    /// Only a hint, so it is neither synced nor missed: a link that is behind or absent claims nothing false.
+    fn record_newest(&self, number: u64) {
+        let _ = fs::remove_file(self.newest_link());
+        let _ = std::os::unix::fs::symlink(format!("checkpoints/{number}"), self.newest_link());
+    }
+
+    pub(crate) fn newest_link(&self) -> PathBuf {
+        self.path().join("newest")
+    }
+
     /// A number above that of anything in the directory.
     pub fn next_number(&self) -> Result<u64, Error> {
-        Ok(self.numbers()?.last().map_or(1, |last| last.saturating_add(1)))
+        Ok(self.numbers()?.pop().max(self.recorded_newest()).map_or(1, |last| last.saturating_add(1)))
     }
 
     /// Makes the place for a checkpoint's data files. Any rank may call it, or all.
@@ -54,7 +77,11 @@ impl Directory {
             disk::sync(&parent)?;
         }
         record::write(&self.manifest_path(manifest.number), manifest)?;
-        if is_first { self.set_state(job, JobState::Saved) } else { Ok(()) }
+        if is_first {
+            self.set_state(job, JobState::Saved)?;
+        }
+        self.record_newest(manifest.number);
+        Ok(())
     }
 
     /// Gives back the space of a checkpoint that failed. For rank 0.
@@ -67,8 +94,11 @@ impl Directory {
     /// Its files stay until the next prune.
     pub fn set_aside(&self, number: u64) -> Result<(), Error> {
         let path = self.manifest_path(number);
-        fs::rename(&path, path.with_extension("damaged")).during("rename", &path)?;
-        disk::sync(&self.checkpoint_path(number))
+        disk::remove(&self.newest_link())?;
+        match if_present(fs::rename(&path, path.with_extension("damaged")).during("rename", &path))? {
+            Some(()) => disk::sync(&self.checkpoint_path(number)),
+            None => Ok(()),
+        }
     }
 
     /// Removes a manifest, durably, so that its data can go next.

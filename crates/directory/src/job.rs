@@ -73,6 +73,7 @@ impl Directory {
             disk::remove_entries(&self.checkpoints_path(), |_| true)?;
             disk::sync(&self.checkpoints_path())?;
         }
+        disk::remove(&self.newest_link())?;
         // Until its first checkpoint a job has nothing to lose, so the start does not wait for the disk.
         Draft::write(&path, &record::encode(job))?.replace()?;
         disk::remove_entries(&self.runtimes(), |name| name != job.runtime.as_str())?;

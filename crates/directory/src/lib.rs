@@ -4,6 +4,7 @@
 //! format                      one line of text with the format's version
 //! job                         the job's record: command, ranks, runtime, state
 //! lock                        each live rank holds a lock on its own byte
+//! newest                      a link to the newest checkpoint, by which its loss is noticed
 //! runtimes/HASH.so            the build of Stillpoint that wrote the checkpoints
 //! files/NAME                  programs and libraries that images refer to, each kept once
 //! checkpoints/N/rank-R.data   one data file for each rank

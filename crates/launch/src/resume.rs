@@ -89,7 +89,8 @@ impl Plan {
             "{path} holds the unfinished job of another command, `{}`; resume it with that command, {WAYS_OUT}",
             job.command
         );
-        let newest_first = directory.checkpoints()?.iter().rev().map(|checkpoint| checkpoint.number).collect();
+        let present = directory.checkpoints()?.into_iter().rev().map(|checkpoint| checkpoint.number);
+        let newest_first = directory.lost_checkpoint()?.into_iter().chain(present).collect();
         Ok(Self { newest_first, next_checkpoint: directory.next_number()? })
     }
 }
@@ -133,6 +134,7 @@ fn choose(meeting: &mut Meeting, directory: &Directory, rank: u32, plan: &Plan) 
 fn stage(directory: &Directory, number: u64, rank: u32) -> Result<Staged, Objection> {
     let manifest = directory.manifest(number).map_err(|error| match error {
         stillpoint_directory::Error::Damaged { .. } => Objection::Damage(error.to_string()),
+        _ if error.is_not_found() => Objection::Damage(error.to_string()),
         _ => Objection::Refusal(error.to_string()),
     })?;
     let staged = with_source(directory, &manifest, rank, stillpoint_image::stage);
