@@ -58,7 +58,8 @@ pub fn source(path: impl AsRef<Path>) -> PathBuf {
 /// Says that the calling test did not run, past the test runner's capture of output.
 pub fn report_skip(reason: &str) {
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Runs `mpi_c/NAME.c` through its windows on 2 ranks.
