@@ -96,14 +96,15 @@ impl Leader {
 
     fn conclude(&mut self, session: &mut Session, number: u64, order: &Order, answer: &Answer) {
         let publish = |id: &String| Command::Publish { key: letters::answer(id), value: letters::encode(answer) };
-        self.untold.push(control::progress_ends());
         self.untold.extend(order.commands.iter().map(publish));
-        if order.stop {
-            self.untold.push(commit::verdict(number, answer.is_ok()));
-        }
-        // If the KVDB is away, the next look at the inbox tries again.
-        if session.store.execute(&self.untold).is_ok() {
-            self.untold.clear();
+        let mut batch = self.untold.clone();
+        batch.push(control::progress_ends());
+        batch.extend(order.stop.then(|| commit::verdict(number, answer.is_ok())));
+        // If the KVDB is away, the verdict is in the directory, and the next look at the inbox tells the rest.
+        match session.store.execute(&batch) {
+            Ok(_) => self.untold.clear(),
+            Err(_) if self.untold.contains(&control::progress_ends()) => {}
+            Err(_) => self.untold.push(control::progress_ends()),
         }
     }
 
