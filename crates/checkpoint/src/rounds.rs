@@ -24,7 +24,7 @@ struct World<'a> {
     given_up: RefCell<Option<Failure>>,
 }
 
-/// In a process that has threads this takes milliseconds, so it is done ahead of the first drain.
+/// The launch has done it already, unless the rank is a wrapper's child. Then it is slow, and best done ahead of a drain.
 pub fn register_for_membarrier() {
     // `start` has checked that the kernel offers it.
     rustix::thread::membarrier(MembarrierCommand::RegisterPrivateExpedited).expect("membarrier is available");

@@ -29,7 +29,14 @@ pub fn on_load() {
         && let Ok(settings) = Settings::read(&environment)
     {
         signals::remember(&settings.stop_on);
+        register_for_membarrier();
     }
+}
+
+/// It is free while a process has one thread, and takes some 20 ms later on.
+pub(crate) fn register_for_membarrier() {
+    // `MPI_Init` reports a kernel that lacks it.
+    let _ = rustix::thread::membarrier(rustix::thread::MembarrierCommand::RegisterPrivateExpedited);
 }
 
 fn launch(environment: Environment, program: &Path) -> Result<Environment> {

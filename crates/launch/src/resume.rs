@@ -24,6 +24,7 @@ pub fn resume() -> ! {
 
 fn become_saved_rank() -> Result<Infallible> {
     let began_ms = now_ms();
+    crate::preload::register_for_membarrier();
     let environment = Environment::of_this_process();
     let settings = Settings::read(&environment)?;
     init_logging(&settings);
