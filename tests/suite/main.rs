@@ -15,3 +15,4 @@ mod messages;
 mod objects;
 mod scheduler;
 mod steps;
+mod workloads;

@@ -93,10 +93,6 @@ impl Inherited {
             && std::fs::read_link(table::proc_path(number)).is_ok_and(|link| link.as_os_str() == "anon_inode:inotify")
     }
 
-    pub fn has(&self, number: RawFd) -> bool {
-        self.streams.iter().any(|stream| stream.number == number)
-    }
-
     /// The launcher's number for this descriptor, or `None` if it has to be saved as the program's.
     pub fn origin(&self, open: &Open, warnings: &mut Vec<String>) -> Result<Option<RawFd>, Error> {
         let same_object = || self.streams.iter().filter(|stream| stream.identity == open.identity());

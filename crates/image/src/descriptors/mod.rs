@@ -134,7 +134,7 @@ pub fn capture(exclude: &[RawFd], rollback_limit: u64) -> Result<Descriptors, Er
         }
     }
     saved.add_own(&own)?;
-    for number in (0..=libc::STDERR_FILENO).filter(|number| !numbers.contains(number) && inherited.has(*number)) {
+    for number in (0..=libc::STDERR_FILENO).filter(|number| !numbers.contains(number)) {
         saved.slots.push(Slot { number, close_on_exec: false, target: Target::Closed });
     }
     saved.slots.sort_unstable_by_key(|slot| slot.number);
