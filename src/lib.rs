@@ -1,1 +1,25 @@
-//! The preloaded library.
+//! The preloaded library: MPI as the program sees it, on top of an engine that can be replaced.
+//!
+//! Calls go down this list, never up: `wrappers`, `checkpoint`, `drain`, `messaging`, `virtual_id`, `job`, `gate`,
+//! `engine`, `thread`. Without an ABI's feature the library is empty; the build script builds it with each.
+
+#![cfg(feature = "runtime")]
+// Wrappers have the standard's signatures.
+#![allow(clippy::too_many_arguments)]
+
+mod abi;
+mod argument;
+mod checkpoint;
+mod drain;
+mod engine;
+mod entry_points;
+mod error;
+mod gate;
+mod job;
+mod messaging;
+mod thread;
+mod virtual_id;
+mod wrappers;
+
+#[global_allocator]
+static ALLOCATOR: stillpoint_image::Allocator = stillpoint_image::Allocator;

@@ -1,0 +1,106 @@
+//! Reads the tables of signatures in `api/`, whose syntax `api/README.md` gives.
+
+use crate::{Result, abi::Abi};
+use std::fs;
+use std::path::Path;
+
+#[derive(Clone, PartialEq)]
+pub enum Behaviour {
+    Forward,
+    Constructor,
+    Collective,
+    Nonblocking,
+    /// A persistent collective, which starts this nonblocking one.
+    Persistent(String),
+    Own(String),
+    Raw(String),
+    Alias(String),
+    Unsupported,
+}
+
+#[derive(Clone)]
+pub struct Function {
+    pub symbol: String,
+    pub parameters: Vec<String>,
+    pub behaviour: Behaviour,
+    pub only: Option<Abi>,
+    /// Whether this is the `_c` form, whose counts are 64 bits wide.
+    pub large: bool,
+}
+
+impl Function {
+    /// The name under which `engine::real` calls the library's own function.
+    pub fn name(&self) -> &str {
+        self.symbol.strip_prefix("MPI_").unwrap_or(&self.symbol)
+    }
+
+    pub fn is_supported(&self) -> bool {
+        self.behaviour != Behaviour::Unsupported
+    }
+
+    fn variant(&self, symbol: String, behaviour: Behaviour, more: &[&str]) -> Self {
+        let parameters = self.parameters.iter().cloned().chain(more.iter().map(|&kind| kind.to_owned())).collect();
+        Self { symbol, parameters, behaviour, ..*self }
+    }
+
+    fn with_large_counts(&self) -> Self {
+        let behaviour = match &self.behaviour {
+            Behaviour::Persistent(start) => Behaviour::Persistent(format!("{start}_c")),
+            other => other.clone(),
+        };
+        Self { only: Some(Abi::Mpich), large: true, ..self.variant(format!("{}_c", self.symbol), behaviour, &[]) }
+    }
+}
+
+pub fn read(directory: &Path) -> Result<Vec<Function>> {
+    let mut functions = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_none_or(|extension| extension != "txt") {
+            continue;
+        }
+        for line in fs::read_to_string(&path)?.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            functions.extend(parse(line).ok_or_else(|| format!("{}: cannot read `{line}`", path.display()))?);
+        }
+    }
+    functions.sort_by(|a, b| a.symbol.cmp(&b.symbol));
+    Ok(functions)
+}
+
+/// The function on this line, and the forms that derive from it.
+fn parse(line: &str) -> Option<Vec<Function>> {
+    let (symbol, rest) = line.split_once('(')?;
+    let (parameters, rest) = rest.split_once(')')?;
+    let mut words = rest.split_whitespace();
+    let behaviour = match words.next()? {
+        "forward" => Behaviour::Forward,
+        "constructor" => Behaviour::Constructor,
+        "collective" => Behaviour::Collective,
+        "unsupported" => Behaviour::Unsupported,
+        "own" => Behaviour::Own(words.next()?.to_owned()),
+        "raw" => Behaviour::Raw(words.next()?.to_owned()),
+        "alias" => Behaviour::Alias(words.next()?.to_owned()),
+        _ => return None,
+    };
+    let (mut only, mut has_large_form) = (None, false);
+    for flag in words {
+        match flag {
+            "+c" => has_large_form = true,
+            _ => only = Some(Abi::ALL.into_iter().find(|abi| flag.strip_prefix('@') == Some(abi.name()))?),
+        }
+    }
+    let parameters = parameters.split_whitespace().map(str::to_owned).collect();
+    let mut forms = vec![Function { symbol: symbol.to_owned(), parameters, behaviour, only, large: false }];
+    let mut extension = None;
+    if forms[0].behaviour == Behaviour::Collective {
+        let (base, name) = (&forms[0], forms[0].name());
+        let start = format!("I{}", name.to_lowercase());
+        let nonblocking = base.variant(format!("MPI_{start}"), Behaviour::Nonblocking, &["&request"]);
+        let persistent = base.variant(format!("{symbol}_init"), Behaviour::Persistent(start), &["hints", "&request"]);
+        let alias = persistent.variant(format!("MPIX_{name}_init"), Behaviour::Alias(persistent.symbol.clone()), &[]);
+        extension = Some(Function { only: Some(Abi::OpenMpi), ..alias });
+        forms.extend([nonblocking, persistent]);
+    }
+    let large: Vec<_> = forms.iter().filter(|_| has_large_form).map(Function::with_large_counts).collect();
+    Some(forms.into_iter().chain(large).chain(extension).collect())
+}

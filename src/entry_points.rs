@@ -1,0 +1,32 @@
+//! The two ways into the library apart from MPI calls: being loaded, and being run to resume a rank.
+
+use std::arch::naked_asm;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    abort_on_panic();
+    stillpoint_launch::on_load();
+}
+
+/// No panic unwinds into C, although a C++ exception from an error handler may pass through us.
+fn abort_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("stillpoint: internal error: {panic}");
+        std::process::abort();
+    }));
+}
+
+extern "C" fn resume() -> ! {
+    abort_on_panic();
+    stillpoint_launch::resume()
+}
+
+/// Where `ld.so LIBRARY` starts. The loader has initialised libc, and has not run our constructor.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+extern "C" fn stillpoint_entry() -> ! {
+    naked_asm!("xor ebp, ebp", "and rsp, -16", "call {}", sym resume)
+}

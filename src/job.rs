@@ -1,0 +1,64 @@
+//! This rank's place in the job, and how much it has sent and received.
+
+use crate::abi::Real;
+use crate::gate::Gated;
+use std::cell::{Cell, OnceCell};
+use stillpoint_protocol::{Gid, WorldRank};
+
+pub struct Job {
+    pub rank: Cell<WorldRank>,
+    pub size: Cell<u32>,
+    /// The thread level that the engine runs at.
+    pub engine_level: Cell<i32>,
+    /// The engine's copy of the world for our own traffic that never spans a checkpoint, and so is not counted.
+    pub service: Cell<Real>,
+    /// Messages sent to each rank, and received from any, since the job began.
+    pub sent: OnceCell<Box<[Cell<u64>]>>,
+    pub received: Cell<u64>,
+    gids_made: Cell<u64>,
+    serial: Cell<u64>,
+}
+
+pub static JOB: Gated<Job> = Gated(Job {
+    rank: Cell::new(WorldRank(0)),
+    size: Cell::new(0),
+    engine_level: Cell::new(0),
+    service: Cell::new(Real(0)),
+    sent: OnceCell::new(),
+    received: Cell::new(0),
+    // Each rank's first three are taken: see `Comm::create_predefined`.
+    gids_made: Cell::new(3),
+    serial: Cell::new(0),
+});
+
+/// Tags on `Job::service`.
+pub mod service_tag {
+    pub const REBUILD: i32 = 0;
+    pub const LOOPBACK: i32 = 1;
+    pub const HOLD: i32 = 2;
+}
+
+impl Job {
+    pub fn new_gid(&self) -> Gid {
+        Gid::new(self.gids_made.replace(self.gids_made.get() + 1), self.size.get(), self.rank.get())
+    }
+
+    /// A number greater than any that this rank was given before.
+    #[inline(always)]
+    pub fn next_serial(&self) -> u64 {
+        self.serial.set(self.serial.get() + 1);
+        self.serial.get()
+    }
+
+    #[inline(always)]
+    pub fn count_sent(&self, to: WorldRank) {
+        if let Some(count) = self.sent.get().and_then(|sent| sent.get(to.0 as usize)) {
+            count.set(count.get() + 1);
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_received(&self) {
+        self.received.set(self.received.get() + 1);
+    }
+}

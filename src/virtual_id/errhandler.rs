@@ -1,0 +1,41 @@
+//! Error handlers. The engine always returns its errors, and we raise them with the program's handles.
+
+use super::table::kind;
+use super::{Kind, Object, Ref};
+use crate::abi::{self, Handle};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+#[derive(Clone)]
+pub enum Errhandler {
+    Fatal,
+    Return,
+    /// Calls the program, in its language's convention, with an object's handle and the code.
+    Program(Rc<dyn Fn(Handle, i32)>),
+}
+
+impl Kind for Errhandler {
+    kind!(Errhandler, 5, ERR_ARG, errhandler);
+
+    fn predefine(position: usize) -> Option<Self> {
+        // The C++ bindings throw when they see that an error was returned under their handler.
+        let returns = [abi::errhandler::ERRORS_RETURN, abi::errhandler::ERRORS_THROW_EXCEPTIONS];
+        Some(if returns.contains(&position) { Self::Return } else { Self::Fatal })
+    }
+}
+
+impl Errhandler {
+    pub fn fatal() -> Ref<Self> {
+        Self::predefined(abi::errhandler::ERRORS_ARE_FATAL).share()
+    }
+}
+
+/// A kind of object that has an error handler.
+pub trait HandlesErrors: Kind {
+    fn errhandler(&self) -> &RefCell<Ref<Errhandler>>;
+
+    /// Where the handler of this handle is kept. Files have one for their null handle too.
+    fn errhandler_of(handle: Handle) -> Option<&'static RefCell<Ref<Errhandler>>> {
+        Self::find(handle).ok().map(|object: &'static Object<Self>| object.errhandler())
+    }
+}

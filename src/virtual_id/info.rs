@@ -1,0 +1,92 @@
+//! Info objects. The engine gets a copy for each call that takes one.
+
+use super::table::kind;
+use super::{Kind, Object, Ref};
+use crate::abi::{self, Handle, Real};
+use crate::engine::real;
+use crate::error::Result;
+use std::cell::RefCell;
+use std::ffi::{CStr, CString};
+
+#[derive(Default, Clone)]
+pub struct Info {
+    /// In the order of first insertion.
+    pub pairs: RefCell<Vec<(CString, CString)>>,
+}
+
+impl Kind for Info {
+    kind!(Info, 7, ERR_INFO, info);
+
+    fn predefine(_environment: usize) -> Option<Self> {
+        Some(Self::default())
+    }
+}
+
+impl Info {
+    /// A copy of an argument that may be `MPI_INFO_NULL`.
+    pub fn copy_of(info: Option<&Object<Self>>) -> Self {
+        info.map(|info| Self::clone(info)).unwrap_or_default()
+    }
+
+    pub fn give(self) -> Handle {
+        Ref::new(Real::default(), self).give()
+    }
+
+    pub fn get(&self, key: &CStr) -> Option<CString> {
+        self.pairs.borrow().iter().find(|pair| *pair.0 == *key).map(|pair| pair.1.clone())
+    }
+
+    pub fn set(&self, key: &CStr, value: &CStr) {
+        let mut pairs = self.pairs.borrow_mut();
+        match pairs.iter_mut().find(|pair| *pair.0 == *key) {
+            Some(pair) => pair.1 = value.to_owned(),
+            None => pairs.push((key.to_owned(), value.to_owned())),
+        }
+    }
+
+    pub fn update(&self, from: &Self) {
+        from.pairs.borrow().iter().for_each(|(key, value)| self.set(key, value));
+    }
+
+    pub fn to_engine(&self) -> Result<EngineInfo> {
+        let mut info = EngineInfo(Self::engine_null());
+        if !self.pairs.borrow().is_empty() {
+            real::Info_create(&mut info.0)?;
+        }
+        self.pairs.borrow().iter().try_for_each(|(key, value)| real::Info_set(info.0, &**key, &**value))?;
+        Ok(info)
+    }
+
+    /// A copy of the info object that an engine call makes.
+    pub fn made_by(make: impl FnOnce(&mut Real) -> Result<()>) -> Result<Self> {
+        let mut made = EngineInfo(Self::engine_null());
+        make(&mut made.0)?;
+        Self::from_engine(made.0)
+    }
+
+    pub fn from_engine(engine: Real) -> Result<Self> {
+        let (info, mut keys, mut found) = (Self::default(), 0i32, 0i32);
+        if engine != Self::engine_null() {
+            real::Info_get_nkeys(engine, &mut keys)?;
+        }
+        for index in 0..keys {
+            let (mut key, mut value) = ([0u8; abi::MAX_INFO_KEY as usize + 1], [0u8; abi::MAX_INFO_VAL as usize + 1]);
+            real::Info_get_nthkey(engine, index, &mut key)?;
+            real::Info_get(engine, &key[..], abi::MAX_INFO_VAL - 1, &mut value, &mut found)?;
+            let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default();
+            info.set(text(&key), text(&value));
+        }
+        Ok(info)
+    }
+}
+
+/// An info object of the engine's, for the length of one call.
+pub struct EngineInfo(pub Real);
+
+impl Drop for EngineInfo {
+    fn drop(&mut self) {
+        if self.0 != Info::engine_null() {
+            let _nothing_to_do = real::Info_free(&mut self.0);
+        }
+    }
+}

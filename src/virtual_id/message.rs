@@ -1,0 +1,69 @@
+//! Messages that have been matched and not yet received by the program: by its probe, or by a drain.
+
+use super::table::kind;
+use super::{Comm, Datatype, Kind, Ref};
+use crate::abi::{self, Real, Status};
+use crate::engine::real;
+use crate::error::Result;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use stillpoint_protocol::WorldRank;
+
+/// What an `MPI_Message` stands for. `MPI_MESSAGE_NO_PROC` has no contents.
+pub struct Message(pub Option<(Ref<Comm>, Rc<Arrival>)>);
+
+impl Kind for Message {
+    kind!(Message, 12, ERR_REQUEST, message);
+
+    fn predefine(_no_process: usize) -> Option<Self> {
+        Some(Self(None))
+    }
+}
+
+pub struct Arrival {
+    /// What a probe reports.
+    pub status: Status,
+    pub place: Cell<Place>,
+    pub bytes: RefCell<Vec<u8>>,
+    /// The synchronous send that must not complete before the program receives this: its rank and ticket.
+    pub holds: Cell<Option<(WorldRank, u64)>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// In the engine, behind this message handle.
+    Matched(Real),
+    /// On its way into `bytes`, by this request.
+    Receiving(Real),
+    Stored,
+}
+
+impl Arrival {
+    pub fn new(message: Real, mut status: Status) -> Rc<Self> {
+        status.error = 0;
+        Rc::new(Self { status, place: Cell::new(Place::Matched(message)), bytes: RefCell::default(), holds: Cell::new(None) })
+    }
+
+    pub fn matches(&self, source: i32, tag: i32) -> bool {
+        (source == abi::ANY_SOURCE || source == self.status.source) && (tag == abi::ANY_TAG || tag == self.status.tag)
+    }
+
+    /// Moves the message into our own memory, as far as it goes without waiting. Returns whether it is there.
+    pub fn store(&self) -> Result<bool> {
+        if let Place::Matched(mut message) = self.place.get() {
+            let (count, datatype) = Datatype::packed_bytes(self.status.bytes())?;
+            let mut request = Real::default();
+            self.bytes.replace(vec![0; self.status.bytes()]);
+            real::Imrecv(&mut self.bytes.borrow_mut()[..], count, &datatype, &mut message, &mut request)?;
+            self.place.set(Place::Receiving(request));
+        }
+        if let Place::Receiving(mut request) = self.place.get() {
+            let mut is_done = 0i32;
+            real::Test(&mut request, &mut is_done, abi::STATUS_IGNORE)?;
+            if is_done != 0 {
+                self.place.set(Place::Stored);
+            }
+        }
+        Ok(matches!(self.place.get(), Place::Stored))
+    }
+}

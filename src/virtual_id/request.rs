@@ -1,0 +1,211 @@
+//! Requests: operations in the engine, and those that we carry out ourselves.
+//!
+//! Invariant: a request is in the engine, or has an outcome, or is one of ours. A receive is counted at the moment
+//! it gets its outcome, whoever notices it.
+
+use super::table::kind;
+use super::{Comm, Datatype, Kind, Object, Ref};
+use crate::abi::{self, Handle, Real, Status, Word};
+use crate::engine::real;
+use crate::error::{Error, Result};
+use crate::job::JOB;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use stillpoint_protocol::WorldRank;
+
+pub struct Request {
+    /// The status, with the error in it, once the operation is complete.
+    outcome: Cell<Option<Status>>,
+    /// The communicator whose handler gets the operation's error.
+    pub comm: Handle,
+    pub work: Work,
+}
+
+pub enum Work {
+    Send { to: WorldRank },
+    Receive(Receive),
+    Collective { comm: Ref<Comm>, calls_program: bool, _arguments: Option<Box<dyn Any>> },
+    Persistent(Box<Persistent>),
+    Own(Box<dyn Operation>),
+    /// Complete from the start.
+    Nothing,
+}
+
+/// What it takes to post a receive again.
+pub struct Receive {
+    pub buffer: Word,
+    pub count: i64,
+    pub datatype: Ref<Datatype>,
+    pub source: i32,
+    pub tag: i32,
+    pub comm: Ref<Comm>,
+    pub serial: u64,
+    pub is_cancelled: Cell<bool>,
+}
+
+/// Starts a new request each time that it is started. The engine never has a persistent one.
+pub struct Persistent {
+    pub start: Box<dyn Fn() -> Result<Ref<Request>>>,
+    pub active: RefCell<Option<Ref<Request>>>,
+    /// The communicator of a persistent collective, which goes with it.
+    pub private: Option<Ref<Comm>>,
+    /// For kinds of persistent request that have calls of their own.
+    pub extra: Option<Box<dyn Any>>,
+}
+
+/// An operation that we carry out ourselves, usually from other requests.
+pub trait Operation: Any {
+    /// Advances without waiting and without calling the program. Not called again once it has given a status.
+    fn poll(&self) -> Option<Status>;
+
+    /// Advances for a drain. Returns true once nothing of it is in the engine but requests of its own.
+    fn settle(&self) -> bool {
+        true
+    }
+
+    /// The rank that has to act before this can complete, if that is known.
+    fn awaits(&self) -> Option<WorldRank> {
+        None
+    }
+
+    fn cancel(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The status as the program gets it. May call the program.
+    fn report(&self, status: Status) -> Status {
+        status
+    }
+
+    /// The program has given up its handle. May call the program.
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Kind for Request {
+    kind!(Request, 11, ERR_REQUEST, request);
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn in_engine(engine: Real, comm: Handle, work: Work) -> Ref<Self> {
+        Ref::new(engine, Self { outcome: Cell::new(None), comm, work })
+    }
+
+    pub fn own(comm: Handle, operation: impl Operation) -> Ref<Self> {
+        Self::in_engine(Real::default(), comm, Work::Own(Box::new(operation)))
+    }
+
+    pub fn complete(comm: Handle, status: Status) -> Ref<Self> {
+        Ref::new(Real::default(), Self { outcome: Cell::new(Some(status)), comm, work: Work::Nothing })
+    }
+
+    pub fn persistent(
+        comm: Handle,
+        private: Option<Ref<Comm>>,
+        extra: Option<Box<dyn Any>>,
+        start: impl Fn() -> Result<Ref<Self>> + 'static,
+    ) -> Ref<Self> {
+        let persistent = Persistent { start: Box::new(start), active: RefCell::new(None), private, extra };
+        Self::in_engine(Real::default(), comm, Work::Persistent(Box::new(persistent)))
+    }
+
+    #[inline(always)]
+    pub fn is_in_engine(&self) -> bool {
+        matches!(self.work, Work::Send { .. } | Work::Receive(_) | Work::Collective { .. }) && self.outcome.get().is_none()
+    }
+
+    /// Whether it is a persistent request that has not been started.
+    #[inline(always)]
+    pub fn is_inactive(&self) -> bool {
+        matches!(&self.work, Work::Persistent(persistent) if persistent.active.borrow().is_none())
+    }
+
+    pub fn operation<T: Operation>(&self) -> Option<&T> {
+        let Work::Own(operation) = &self.work else { return None };
+        (&**operation as &dyn Any).downcast_ref()
+    }
+
+    /// Records that the engine has completed it.
+    #[inline(always)]
+    pub fn finish(&self, status: Status) {
+        if let Work::Receive(receive) = &self.work
+            && !(receive.is_cancelled.get() && status.is_cancelled())
+        {
+            JOB.count_received();
+        }
+        self.outcome.set(Some(status));
+    }
+
+    pub fn awaits(&self) -> Option<WorldRank> {
+        match &self.work {
+            Work::Send { to } => Some(*to),
+            Work::Receive(receive) => receive.comm.shape.peers().get(receive.source),
+            Work::Persistent(persistent) => persistent.active.borrow().as_ref()?.awaits(),
+            Work::Own(operation) => operation.awaits(),
+            Work::Collective { .. } | Work::Nothing => None,
+        }
+    }
+}
+
+impl Object<Request> {
+    /// The request that does the work: itself, or the one that a persistent request has started.
+    #[inline(always)]
+    pub fn started(&'static self) -> &'static Self {
+        match &self.work {
+            Work::Persistent(persistent) => persistent.active.borrow().as_ref().map_or(self, Ref::object),
+            _ => self,
+        }
+    }
+
+    /// Advances the operation without waiting, and returns its outcome if it has one.
+    #[inline]
+    pub fn poll(&self) -> Option<Status> {
+        if self.outcome.get().is_none() {
+            match &self.work {
+                Work::Persistent(persistent) => {
+                    return persistent.active.borrow().as_ref().map_or(Some(Status::empty()), |active| active.poll());
+                }
+                Work::Own(operation) => self.outcome.set(operation.poll()),
+                _ => self.finish(test(&mut self.engine.get())?),
+            }
+        }
+        self.outcome.get()
+    }
+
+    #[inline(always)]
+    pub fn outcome(&self) -> Option<Status> {
+        self.outcome.get()
+    }
+
+    pub fn cancel(&self) -> Result<()> {
+        match &self.work {
+            Work::Receive(receive) if self.is_in_engine() => {
+                receive.is_cancelled.set(true);
+                real::Cancel(&mut self.engine.get())
+            }
+            Work::Persistent(persistent) => persistent.active.borrow().clone().map_or(Ok(()), |active| active.cancel()),
+            Work::Own(operation) => operation.cancel(),
+            // The standard lets the cancellation of a send fail, and in both libraries it does.
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The status of one of the engine's requests, with its error in it, if it is complete.
+#[inline(always)]
+pub fn test(engine: &mut Real) -> Option<Status> {
+    let (mut is_done, mut status) = (0i32, Status::default());
+    status.error = Error::code_of(real::Test(engine, &mut is_done, &mut status));
+    (is_done != 0 || status.error != 0).then_some(status)
+}
+
+/// The status of an operation that received nothing, and may have failed.
+pub fn status_of(result: Result<()>) -> Status {
+    let mut status = Status::empty();
+    status.error = Error::code_of(result);
+    status
+}
+
+const _: () = assert!(abi::request::ALL.len() == 1, "only the null request is predefined");
