@@ -1,4 +1,4 @@
-//! The two ways into the library apart from MPI calls: being loaded, and being run to resume a rank.
+//! The ways into the library apart from MPI calls: being loaded and unloaded, and being run to resume a rank.
 
 use std::arch::naked_asm;
 
@@ -9,6 +9,15 @@ static ON_LOAD: extern "C" fn() = on_load;
 extern "C" fn on_load() {
     abort_on_panic();
     stillpoint_launch::on_load();
+    crate::checkpoint::time::continue_from_save();
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = at_exit;
+
+extern "C" fn at_exit() {
+    crate::checkpoint::life::at_exit();
 }
 
 /// No panic unwinds into C, although a C++ exception from an error handler may pass through us.

@@ -140,9 +140,14 @@ pub struct Backoff {
 
 impl Backoff {
     /// Past this many polls a peer is probably waiting for this very core.
-    const EAGER_POLLS: u32 = 200;
+    pub const EAGER_POLLS: u32 = 200;
 
-    pub fn is_long(&self) -> bool {
+    /// For a wait that is known to be long.
+    pub fn long() -> Self {
+        Self { polls: Self::EAGER_POLLS }
+    }
+
+    fn is_long(&self) -> bool {
         self.polls >= Self::EAGER_POLLS
     }
 

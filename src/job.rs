@@ -2,7 +2,8 @@
 
 use crate::abi::Real;
 use crate::gate::Gated;
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
 use stillpoint_protocol::{Gid, WorldRank};
 
 pub struct Job {
@@ -12,6 +13,8 @@ pub struct Job {
     pub engine_level: Cell<i32>,
     /// The engine's copy of the world for our own traffic that never spans a checkpoint, and so is not counted.
     pub service: Cell<Real>,
+    /// The ranks on this one's host, in this launch.
+    pub host: RefCell<BTreeSet<WorldRank>>,
     /// Messages sent to each rank, and received from any, since the job began.
     pub sent: OnceCell<Box<[Cell<u64>]>>,
     pub received: Cell<u64>,
@@ -24,6 +27,7 @@ pub static JOB: Gated<Job> = Gated(Job {
     size: Cell::new(0),
     engine_level: Cell::new(0),
     service: Cell::new(Real(0)),
+    host: RefCell::new(BTreeSet::new()),
     sent: OnceCell::new(),
     received: Cell::new(0),
     // Each rank's first three are taken: see `Comm::create_predefined`.
@@ -36,6 +40,16 @@ pub mod service_tag {
     pub const REBUILD: i32 = 0;
     pub const LOOPBACK: i32 = 1;
     pub const HOLD: i32 = 2;
+    pub const NEVER_SENT: i32 = 3;
+    const FIRST_FOR_PROGRAM: u64 = 16;
+    /// Below every library's `MPI_TAG_UB`, and a prime.
+    const RANGE: u64 = 32749;
+
+    /// For a constructor that the program gave a tag. Open MPI sends its messages under that tag, and on the
+    /// program's communicator a drain could take them.
+    pub fn for_constructor(parent: stillpoint_protocol::Gid, tag: i32) -> i32 {
+        (FIRST_FOR_PROGRAM + (parent.0 % RANGE * 7919 + u64::from(tag.unsigned_abs())) % RANGE) as i32
+    }
 }
 
 impl Job {

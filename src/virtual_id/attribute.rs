@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::gate::{self, Gated};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::rc::{Rc, Weak};
 
 /// An attribute's value. C reads one that Fortran or MPI itself stored through a pointer to it.
@@ -102,6 +102,8 @@ pub trait Decorated: Kind {
     fn predefined_attribute(_object: &Object<Self>, _keyval: i32) -> Option<Option<Value>> {
         None
     }
+
+    fn renamed(&self, _name: &CStr) {}
 
     /// The name that the object has until the program gives it one.
     fn default_name(_object: &Object<Self>) -> Result<CString> {

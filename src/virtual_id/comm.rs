@@ -14,14 +14,14 @@ use crate::job::JOB;
 use crate::thread::LEDGER;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::rc::Rc;
 use std::sync::Arc;
 use stillpoint_protocol::{Clock, Gid, WorldRank};
 
 pub struct Comm {
-    pub gid: Gid,
-    pub clock: Arc<Clock>,
+    /// Empty only until `MPI_Comm_idup` completes.
+    clock: OnceCell<Arc<Clock>>,
     pub rank: i32,
     pub shape: Shape,
     /// An intercommunicator's two groups as one, in the engine, for agreeing on gids.
@@ -66,10 +66,6 @@ impl Shape {
     pub fn peers(&self) -> &Members {
         self.remote.as_ref().unwrap_or(&self.local)
     }
-
-    pub fn everyone(&self) -> impl Iterator<Item = WorldRank> {
-        self.local.iter().chain(self.remote.iter().flat_map(Members::iter))
-    }
 }
 
 static CONTROL: Gated<OnceCell<Ref<Comm>>> = Gated(OnceCell::new());
@@ -80,7 +76,10 @@ impl Kind for Comm {
     kind!(Comm, 1, ERR_COMM, comm);
 
     fn dispose(&self, engine: Real) {
-        [engine].into_iter().chain(self.merged.get()).for_each(free_in_engine);
+        if self.clock().is_some() {
+            Arrival::discard_all(self.drained.take(), engine);
+            [engine].into_iter().chain(self.merged.get()).for_each(free_in_engine);
+        }
     }
 }
 
@@ -97,6 +96,10 @@ impl Decorated for Comm {
 
     fn predefined_attribute(_comm: &Object<Self>, keyval: i32) -> Option<Option<Value>> {
         ENVIRONMENT.borrow().get(&keyval).cloned()
+    }
+
+    fn renamed(&self, name: &CStr) {
+        self.clock().inspect(|clock| clock.set_name(&name.to_string_lossy()));
     }
 
     fn default_name(comm: &Object<Self>) -> Result<CString> {
@@ -118,15 +121,12 @@ impl Comm {
         CONTROL.get().expect("MPI is initialised").object()
     }
 
-    /// Registers the clock. A new communicator's members all do so within the collective that made it.
-    pub fn new(gid: Gid, shape: Shape, merged: Option<Real>, errhandler: Ref<Errhandler>) -> Self {
-        let members = shape.local.len() + shape.remote.as_ref().map_or(0, Members::len);
+    pub fn new(shape: Shape, errhandler: Ref<Errhandler>) -> Self {
         Self {
-            gid,
-            clock: LEDGER.register(gid, members as u32),
+            clock: OnceCell::new(),
             rank: shape.local.own_rank().unwrap_or(abi::UNDEFINED),
             shape,
-            merged: Cell::new(merged),
+            merged: Cell::new(None),
             drained: RefCell::default(),
             is_freed: Cell::new(false),
             hints: Info::default(),
@@ -136,26 +136,42 @@ impl Comm {
         }
     }
 
+    /// Gives it its clock. A new communicator's members all do so within the collective that made it.
+    pub fn register(&self, gid: Gid) -> &Clock {
+        let members = self.shape.local.len() + self.shape.remote.as_ref().map_or(0, Members::len);
+        self.clock.get_or_init(|| LEDGER.register(gid, members as u32))
+    }
+
+    #[inline(always)]
+    pub fn clock(&self) -> Option<&Clock> {
+        self.clock.get().map(|clock| &**clock)
+    }
+
+    pub fn gid(&self) -> Gid {
+        self.clock().map_or(Gid(u64::MAX), Clock::gid)
+    }
+
     /// Makes the descriptors that exist from `MPI_Init` on. Their gids need no broadcast.
     pub fn create_predefined() -> Result<()> {
         let (rank, size) = (JOB.rank.get(), JOB.size.get());
         let everyone = Members::consecutive(WorldRank(0), size);
         let describe = |made_before, leader, members, name| {
-            let comm = Self::new(Gid::new(made_before, size, leader), Shape::plain(members), None, Errhandler::fatal());
-            comm.clock.set_name(name);
+            let comm = Self::new(Shape::plain(members), Errhandler::fatal());
+            comm.register(Gid::new(made_before, size, leader)).set_name(name);
             comm
         };
         Self::table().predefine(abi::comm::COMM_WORLD, describe(0, WorldRank(0), everyone.clone(), "MPI_COMM_WORLD"));
         Self::table().predefine(abi::comm::COMM_SELF, describe(1, rank, Members::consecutive(rank, 1), "MPI_COMM_SELF"));
         let control = Ref::new(duplicate(JOB.service.get())?, describe(2, WorldRank(0), everyone, "Stillpoint's own"));
         CONTROL.get_or_init(|| control);
-        let keyvals = [abi::TAG_UB, abi::HOST, abi::IO, abi::WTIME_IS_GLOBAL, abi::UNIVERSE_SIZE, abi::APPNUM];
+        let keyvals = [abi::TAG_UB, abi::HOST, abi::IO, abi::UNIVERSE_SIZE, abi::APPNUM];
         for keyval in keyvals {
             let (mut value, mut found) = (None::<&i32>, 0i32);
             real::Comm_get_attr(Self::world(), keyval, &mut value, &mut found)?;
             ENVIRONMENT.borrow_mut().insert(keyval, value.filter(|_| found != 0).copied().map(Value::int));
         }
-        ENVIRONMENT.borrow_mut().insert(abi::LASTUSEDCODE, Some(Value::int(abi::ERR_LASTCODE)));
+        ENVIRONMENT.borrow_mut().insert(abi::WTIME_IS_GLOBAL, Some(Value::int(0)));
+        ENVIRONMENT.borrow_mut().entry(abi::LASTUSEDCODE).or_insert(Some(Value::int(abi::ERR_LASTCODE)));
         Ok(())
     }
 
@@ -174,13 +190,16 @@ impl Comm {
             agreed.map(|()| Some(merged)).inspect_err(|_| free_in_engine(merged))
         });
         let merged = agreed.inspect_err(|_| free_in_engine(engine))?;
-        Ok(Ref::new(engine, Self::new(Gid(gid as u64), shape, merged, errhandler)))
+        let comm = Ref::new(engine, Self::new(shape, errhandler));
+        comm.merged.set(merged);
+        comm.register(Gid(gid as u64));
+        Ok(comm)
     }
 
     /// Gives up the clock, within the collective that frees the communicator. The descriptor lives on while in use.
     pub fn retire(&self) {
         self.is_freed.set(true);
-        LEDGER.release(&self.clock);
+        self.clock().inspect(|clock| LEDGER.release(clock));
     }
 }
 

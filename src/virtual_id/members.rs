@@ -5,11 +5,12 @@ use crate::engine::real;
 use crate::error::Result;
 use crate::job::JOB;
 use crate::virtual_id::{Comm, Kind};
+use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::rc::Rc;
 use stillpoint_protocol::WorldRank;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Members {
     length: u32,
     first: u32,

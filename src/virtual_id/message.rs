@@ -5,7 +5,10 @@ use super::{Comm, Datatype, Kind, Ref};
 use crate::abi::{self, Real, Status};
 use crate::engine::real;
 use crate::error::Result;
+use crate::gate::Gated;
+use crate::job::JOB;
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use stillpoint_protocol::WorldRank;
 
@@ -19,6 +22,9 @@ impl Kind for Message {
         Some(Self(None))
     }
 }
+
+/// Discarded messages whose data is still on its way.
+pub static UNCLAIMED: Gated<RefCell<Vec<Rc<Arrival>>>> = Gated(RefCell::new(Vec::new()));
 
 pub struct Arrival {
     /// What a probe reports.
@@ -39,9 +45,24 @@ pub enum Place {
 }
 
 impl Arrival {
-    pub fn new(message: Real, mut status: Status) -> Rc<Self> {
+    /// Matches a message in the engine, and counts it as received.
+    pub fn claim(source: i32, tag: i32, comm: Real) -> Result<Option<Rc<Self>>> {
+        let (mut found, mut message, mut status) = (0i32, Real::default(), Status::default());
+        real::Improbe(source, tag, comm, &mut found, &mut message, &mut status)?;
         status.error = 0;
-        Rc::new(Self { status, place: Cell::new(Place::Matched(message)), bytes: RefCell::default(), holds: Cell::new(None) })
+        Ok((found != 0).then(|| {
+            JOB.count_received();
+            let place = Cell::new(Place::Matched(message));
+            Rc::new(Self { status, place, bytes: RefCell::default(), holds: Cell::new(None) })
+        }))
+    }
+
+    /// Takes what was never received on a communicator that is going, which no drain could find afterwards.
+    pub fn discard_all(drained: VecDeque<Rc<Self>>, comm: Real) {
+        let arrived = std::iter::from_fn(|| Self::claim(abi::ANY_SOURCE, abi::ANY_TAG, comm).ok()?);
+        let mut unclaimed = UNCLAIMED.borrow_mut();
+        unclaimed.extend(drained.into_iter().chain(arrived));
+        unclaimed.retain(|arrival| arrival.store() == Ok(false));
     }
 
     pub fn matches(&self, source: i32, tag: i32) -> bool {

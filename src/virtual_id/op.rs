@@ -89,10 +89,10 @@ impl UserOp {
     }
 
     fn program_type(&self, engine: Real) -> Handle {
-        if !Datatype::find(self.last_type.get()).is_ok_and(|last| last.engine.get() == engine) {
-            self.last_type.set(Datatype::from_engine(engine).map_or_else(Datatype::null, Object::handle));
-        }
-        self.last_type.get()
+        let last = Datatype::find(self.last_type.get()).ok().filter(|last| last.engine.get() == engine);
+        let handle = last.or_else(|| Datatype::from_engine(engine)).map_or_else(Datatype::null, Object::handle);
+        self.last_type.set(handle);
+        handle
     }
 }
 

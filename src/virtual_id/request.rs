@@ -24,7 +24,9 @@ pub struct Request {
 pub enum Work {
     Send { to: WorldRank },
     Receive(Receive),
-    Collective { comm: Ref<Comm>, calls_program: bool, _arguments: Option<Box<dyn Any>> },
+    Collective { _comm: Ref<Comm>, calls_program: bool, _arguments: Option<Box<dyn Any>> },
+    /// Completes by itself, and is not counted: the receipt of a message that was counted when it was matched.
+    Transfer,
     Persistent(Box<Persistent>),
     Own(Box<dyn Operation>),
     /// Complete from the start.
@@ -49,8 +51,6 @@ pub struct Persistent {
     pub active: RefCell<Option<Ref<Request>>>,
     /// The communicator of a persistent collective, which goes with it.
     pub private: Option<Ref<Comm>>,
-    /// For kinds of persistent request that have calls of their own.
-    pub extra: Option<Box<dyn Any>>,
 }
 
 /// An operation that we carry out ourselves, usually from other requests.
@@ -59,8 +59,8 @@ pub trait Operation: Any {
     fn poll(&self) -> Option<Status>;
 
     /// Advances for a drain. Returns true once nothing of it is in the engine but requests of its own.
-    fn settle(&self) -> bool {
-        true
+    fn settle(&self) -> Result<bool> {
+        Ok(true)
     }
 
     /// The rank that has to act before this can complete, if that is known.
@@ -104,16 +104,21 @@ impl Request {
     pub fn persistent(
         comm: Handle,
         private: Option<Ref<Comm>>,
-        extra: Option<Box<dyn Any>>,
         start: impl Fn() -> Result<Ref<Self>> + 'static,
     ) -> Ref<Self> {
-        let persistent = Persistent { start: Box::new(start), active: RefCell::new(None), private, extra };
+        let persistent = Persistent { start: Box::new(start), active: RefCell::new(None), private };
         Self::in_engine(Real::default(), comm, Work::Persistent(Box::new(persistent)))
     }
 
     #[inline(always)]
     pub fn is_in_engine(&self) -> bool {
-        matches!(self.work, Work::Send { .. } | Work::Receive(_) | Work::Collective { .. }) && self.outcome.get().is_none()
+        matches!(self.work, Work::Send { .. } | Work::Receive(_) | Work::Collective { .. } | Work::Transfer)
+            && self.outcome.get().is_none()
+    }
+
+    pub fn pending_receive(&self) -> Option<&Receive> {
+        let Work::Receive(receive) = &self.work else { return None };
+        self.outcome.get().is_none().then_some(receive)
     }
 
     /// Whether it is a persistent request that has not been started.
@@ -144,7 +149,7 @@ impl Request {
             Work::Receive(receive) => receive.comm.shape.peers().get(receive.source),
             Work::Persistent(persistent) => persistent.active.borrow().as_ref()?.awaits(),
             Work::Own(operation) => operation.awaits(),
-            Work::Collective { .. } | Work::Nothing => None,
+            Work::Collective { .. } | Work::Transfer | Work::Nothing => None,
         }
     }
 }

@@ -1,0 +1,119 @@
+//! The engine's life: loaded at the first MPI call, initialised at each launch, finalised at the job's end.
+
+use crate::abi::{self, Real};
+use crate::engine::{self, real};
+use crate::error::Result;
+use crate::gate;
+use crate::job::JOB;
+use crate::messaging::{control, orphans, synchronous};
+use crate::virtual_id::comm::{duplicate, free_in_engine, return_errors};
+use crate::virtual_id::{self, Comm, Info, Kind, Members};
+use std::cell::Cell;
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use stillpoint_launch::Environment;
+use stillpoint_protocol::WorldRank;
+
+/// The process that finalised the engine, or 0. A child of `fork` has a copy of the engine, and must leave it alone.
+static ENDED_IN: AtomicU32 = AtomicU32::new(0);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Boots the first engine, so that the calls that MPI allows before `MPI_Init` work.
+pub fn load() {
+    static LOADED: Once = Once::new();
+    LOADED.call_once(|| {
+        if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries()) {
+            stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
+        }
+        virtual_id::load();
+        virtual_id::bind();
+    });
+}
+
+/// Whether the engine is initialised and not yet finalised.
+pub fn is_running() -> bool {
+    JOB.size.get() != 0 && ENDED_IN.load(SeqCst) == 0
+}
+
+/// Starts a new job, at the program's thread level.
+pub fn begin(level: i32) -> Result<()> {
+    // The checkpoint thread takes turns with the program's.
+    JOB.engine_level.set(level.max(abi::THREAD_SERIALIZED));
+    if let Err(reason) = initialize_engine() {
+        stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
+    }
+    JOB.sent.get_or_init(|| (0..JOB.size.get()).map(|_| Cell::new(0)).collect());
+    Comm::create_predefined()?;
+    if level == abi::THREAD_MULTIPLE {
+        gate::admit_many_threads();
+    }
+    super::start();
+    Ok(())
+}
+
+pub(super) fn initialize_engine() -> std::result::Result<(), String> {
+    let (level, mut provided) = (JOB.engine_level.get(), 0i32);
+    let initialized = stillpoint_engine::adopt_new_descriptors(|| real::Init_thread(0, 0, level, &mut provided));
+    initialized.map_err(|error| format!("MPI_Init failed with error {}", error.code()))?;
+    if provided < level {
+        return Err(format!("the MPI library offers thread level {provided}, and this job needs {level}"));
+    }
+    let saved = (JOB.rank.get(), JOB.size.get());
+    find_place().map_err(engine::describe)?;
+    if saved.1 != 0 && saved != (JOB.rank.get(), JOB.size.get()) {
+        let (rank, size) = (JOB.rank.get(), JOB.size.get());
+        return Err(format!("MPI made it rank {rank} of {size}; use the mpirun that belongs to the program's MPI"));
+    }
+    Ok(())
+}
+
+fn find_place() -> Result<()> {
+    let [world, own] = [abi::comm::COMM_WORLD, abi::comm::COMM_SELF].map(|it| Comm::table().engine_predefined(it));
+    [world, own].into_iter().try_for_each(return_errors)?;
+    let (mut rank, mut size, mut host) = (0u32, 0u32, Real::default());
+    real::Comm_rank(world, &mut rank)?;
+    real::Comm_size(world, &mut size)?;
+    JOB.rank.set(WorldRank(rank));
+    JOB.size.set(size);
+    JOB.service.set(duplicate(world)?);
+    real::Comm_split_type(world, abi::COMM_TYPE_SHARED, 0, Info::engine_null(), &mut host)?;
+    JOB.host.replace(Members::local(host)?.iter().collect());
+    free_in_engine(host);
+    Ok(())
+}
+
+/// Waits for all ranks, which can be checkpointed meanwhile, and ends the job.
+pub fn end() -> Result<()> {
+    control::barrier()?;
+    gate::outside(stillpoint_checkpoint::finish);
+    synchronous::take_releases();
+    orphans::reap();
+    real::Finalize()?;
+    ENDED_IN.store(std::process::id(), SeqCst);
+    if IS_EXITING.load(SeqCst) {
+        gate::outside(at_exit);
+    }
+    Ok(())
+}
+
+/// Runs after the program's own exit handlers, any of which may call `MPI_Finalize`.
+pub fn at_exit() {
+    IS_EXITING.store(true, SeqCst);
+    if ENDED_IN.load(SeqCst) == std::process::id() {
+        stillpoint_checkpoint::job_exited();
+        gate::pass(|| (), |thread| stillpoint_engine::run_exit_handlers(&thread.passport));
+    }
+}
+
+/// Ends the whole job with a message.
+pub fn abort(message: &str, status: i32) -> ! {
+    eprintln!("stillpoint: rank {}: {message}", JOB.rank.get());
+    abort_silently(status)
+}
+
+pub fn abort_silently(status: i32) -> ! {
+    if is_running() {
+        let _returns_only_if_it_fails = real::Abort(Comm::table().engine_predefined(abi::comm::COMM_WORLD), status);
+    }
+    std::process::exit(status)
+}

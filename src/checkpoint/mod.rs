@@ -1,0 +1,117 @@
+//! MPI's part in the steps of a checkpoint and of a resume, which `stillpoint_checkpoint` puts in order.
+
+pub mod life;
+mod rebuild;
+pub mod time;
+
+use crate::abi;
+use crate::drain::{self, Drain};
+use crate::engine::{self, real};
+use crate::error::Result;
+use crate::gate::{self, Gated};
+use crate::job::JOB;
+use crate::messaging::{synchronous, wait};
+use crate::thread::{LEDGER, Thread};
+use crate::virtual_id::{self, Datatype, Kind, Request};
+use std::ffi::CString;
+use std::time::Instant;
+use stillpoint_checkpoint::{Footprint, Mpi, Placement};
+use stillpoint_protocol::{Ledger, WorldRank};
+
+struct Runtime {
+    drain: Gated<Drain>,
+}
+
+/// Starts this rank's checkpoint thread.
+pub fn start() {
+    let runtime = Runtime { drain: Gated(Drain::default()) };
+    if let Err(reason) = stillpoint_checkpoint::start(Box::new(runtime), placement()) {
+        stillpoint_launch::refuse(&reason);
+    }
+}
+
+fn placement() -> Placement {
+    Placement { rank: JOB.rank.get(), size: JOB.size.get(), ranks_on_host: JOB.host.borrow().len() as u32 }
+}
+
+impl Mpi for Runtime {
+    fn ledger(&self) -> &'static Ledger {
+        &LEDGER
+    }
+
+    fn close_gate(&mut self, deadline: Instant) -> std::result::Result<(), String> {
+        gate::close(deadline).then_some(()).ok_or_else(|| "a thread stays inside an MPI call".into())
+    }
+
+    fn open_gate(&mut self) {
+        self.drain.0 = Drain::default();
+        gate::open();
+    }
+
+    fn runs_program_code(&self) -> bool {
+        drain::runs_program_code()
+    }
+
+    fn outgoing(&mut self) -> Vec<(WorldRank, Vec<u8>)> {
+        drain::outgoing()
+    }
+
+    fn start_drain(&mut self, mail: Vec<(WorldRank, Vec<u8>)>) {
+        self.drain.0 = Drain::new(mail);
+    }
+
+    fn drain_step(&mut self) -> std::result::Result<Option<String>, String> {
+        self.drain.0.step().map_err(engine::describe)
+    }
+
+    fn progress(&mut self) {
+        wait::drive_engine();
+        let _the_sender_of_a_lost_hold_times_out = synchronous::take_holds();
+    }
+
+    fn before_save(&mut self) -> std::result::Result<(), String> {
+        time::note_save();
+        Ok(())
+    }
+
+    fn footprint(&mut self) -> Footprint {
+        let engine = stillpoint_engine::footprint(&Thread::current().passport);
+        Footprint { memory: engine.memory, descriptors: engine.descriptors, threads: engine.threads }
+    }
+
+    fn is_foreign(&self) -> fn(usize) -> bool {
+        stillpoint_engine::owns_thread
+    }
+
+    fn resume(&mut self, environment: &[CString]) -> std::result::Result<Placement, String> {
+        engine::boot(environment)?;
+        virtual_id::bind();
+        life::initialize_engine()?;
+        rebuild::everything(&self.drain.freed)?;
+        time::continue_from_save();
+        Ok(placement())
+    }
+
+    fn broadcast(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        let mut spread = || -> Result<()> {
+            let mut length = bytes.len();
+            real::Bcast(&mut length, 1, Datatype::int64(), 0, JOB.service.get())?;
+            bytes.resize(length, 0);
+            real::Bcast(&mut bytes[..], length, Datatype::byte(), 0, JOB.service.get())
+        };
+        spread().unwrap_or_else(|error| life::abort(&engine::describe(error), abi::ERR_OTHER));
+        bytes
+    }
+
+    fn shut_down(&mut self, status: i32) -> ! {
+        for request in Request::table().objects().filter(|request| request.pending_receive().is_some()) {
+            if request.cancel().is_ok() {
+                while request.poll().is_none() {}
+            }
+        }
+        let _the_checkpoint_is_safe_already = real::Finalize();
+        stillpoint_engine::run_exit_handlers(&Thread::current().passport);
+        // SAFETY: ends the process. The program's buffered output is in the checkpoint, and must not be written twice.
+        unsafe { libc::_exit(status) }
+    }
+}

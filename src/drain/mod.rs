@@ -1,0 +1,142 @@
+//! The drain of messages, which empties the engine once all ranks have stopped at a consistent cut.
+//!
+//! Each rank learns how many messages were ever sent to it, and claims messages until it has had that many. Every
+//! step leaves the descriptors in a state that the program can go on from, so the drain can be abandoned anywhere.
+
+mod mail;
+
+pub use mail::{Blueprint, outgoing};
+
+use crate::abi;
+use crate::error::Result;
+use crate::job::JOB;
+use crate::messaging::synchronous::{self, Description};
+use crate::messaging::{batch, orphans};
+use crate::virtual_id::message::{Arrival, UNCLAIMED};
+use crate::virtual_id::request::Work;
+use crate::virtual_id::{Comm, Kind, Message, Object, Ref, Request};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use stillpoint_protocol::{Gid, WorldRank};
+
+#[derive(Default)]
+pub struct Drain {
+    sent_here: u64,
+    synchronous: Vec<(WorldRank, Description)>,
+    /// Freed communicators that live on in some member, which all members must help to rebuild.
+    pub freed: BTreeMap<Gid, Blueprint>,
+    unfinished: Vec<Ref<Request>>,
+    /// The messages whose data is still in the engine; `None` until all have been claimed.
+    unstored: Option<Vec<Rc<Arrival>>>,
+}
+
+impl Drain {
+    pub fn new(mail: Vec<(WorldRank, Vec<u8>)>) -> Self {
+        let unfinished = Request::table().objects().filter(|request| request.outcome().is_none());
+        let mut drain = Self { unfinished: unfinished.map(Object::share).collect(), ..Self::default() };
+        for (sender, letter) in mail {
+            let letter = mail::Letter::open(&letter);
+            drain.sent_here += letter.sent;
+            drain.synchronous.extend(letter.synchronous.into_iter().map(|description| (sender, description)));
+            drain.freed.extend(letter.freed);
+        }
+        drain
+    }
+
+    /// Returns what is still awaited, if anything.
+    pub fn step(&mut self) -> Result<Option<String>> {
+        synchronous::take_holds()?;
+        batch::poll(self.unfinished.iter().map(Ref::object).filter(|request| request.is_in_engine()));
+        self.unfinished.retain(|request| request.outcome().is_none());
+        if self.unstored.is_none() {
+            self.claim_messages()?;
+            if let missing @ 1.. = self.sent_here.saturating_sub(JOB.received.get()) {
+                return Ok(Some(format!("{missing} of the messages that were sent to it")));
+            }
+            self.hold_synchronous_senders()?;
+            self.unstored = Some(claimed_messages());
+        }
+        if !synchronous::all_holds_have_arrived() {
+            return Ok(Some("the senders of synchronous messages to answer".into()));
+        }
+        let unstored = self.unstored.get_or_insert_default();
+        for arrival in std::mem::take(unstored) {
+            if !arrival.store()? {
+                unstored.push(arrival);
+            }
+        }
+        let mut awaited = (!unstored.is_empty()).then(|| format!("the data of {} messages", unstored.len()));
+        for request in &self.unfinished {
+            let pending = obstacle(request)?;
+            awaited = awaited.or(pending);
+        }
+        if awaited.is_none() {
+            self.tidy();
+        }
+        Ok(awaited)
+    }
+
+    fn claim_messages(&self) -> Result<()> {
+        for comm in Comm::table().objects().filter(|comm| comm.clock().is_some()) {
+            while JOB.received.get() < self.sent_here
+                && let Some(arrival) = Arrival::claim(abi::ANY_SOURCE, abi::ANY_TAG, comm.engine.get())?
+            {
+                comm.drained.borrow_mut().push_back(arrival);
+            }
+        }
+        Ok(())
+    }
+
+    fn hold_synchronous_senders(&self) -> Result<()> {
+        if self.synchronous.is_empty() {
+            return Ok(());
+        }
+        let mut channels = BTreeMap::<_, Vec<_>>::new();
+        for comm in Comm::table().objects() {
+            for arrival in &*comm.drained.borrow() {
+                channels.entry((comm.gid(), arrival.status.source, arrival.status.tag)).or_default().push(arrival.clone());
+            }
+        }
+        for (sender, send) in &self.synchronous {
+            let drained = channels.get(&(send.gid, send.source, send.tag));
+            // If it is not among them, the program has matched it.
+            if let Some(arrival) = drained.and_then(|drained| drained.iter().nth_back(send.followers as usize)) {
+                synchronous::hold(arrival, *sender, send.ticket)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops what need not be saved.
+    fn tidy(&mut self) {
+        self.unfinished.clear();
+        UNCLAIMED.take();
+        synchronous::take_releases();
+        orphans::reap();
+    }
+}
+
+fn claimed_messages() -> Vec<Rc<Arrival>> {
+    let drained = Comm::table().objects().flat_map(|comm| comm.drained.borrow().clone());
+    let probed = Message::table().objects().filter_map(|message| Some(message.0.as_ref()?.1.clone()));
+    drained.chain(probed).chain(UNCLAIMED.borrow().iter().cloned()).collect()
+}
+
+/// What keeps an unfinished request from being saved.
+fn obstacle(request: &Object<Request>) -> Result<Option<String>> {
+    Ok(match &request.work {
+        _ if request.outcome().is_some() => None,
+        Work::Send { to } => Some(format!("a send to rank {to}")),
+        Work::Receive(receive) => receive.is_cancelled.get().then(|| "the cancellation of a receive".into()),
+        Work::Transfer => Some("the data of a matched message".into()),
+        Work::Collective { .. } => Some("a nonblocking collective".into()),
+        Work::Own(operation) => (!operation.settle()?).then(|| "a nonblocking operation".into()),
+        Work::Persistent(_) | Work::Nothing => None,
+    })
+}
+
+/// Whether the drain would complete a reduction with an operation of the program's.
+pub fn runs_program_code() -> bool {
+    let calls_program = |request: &Object<Request>| matches!(request.work, Work::Collective { calls_program: true, .. });
+    Request::table().objects().any(|request| request.is_in_engine() && calls_program(request))
+}

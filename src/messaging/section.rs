@@ -1,0 +1,29 @@
+//! Critical sections: the collective calls, in which no checkpoint is taken and before which a drain parks a thread.
+
+use super::{duplication, wait};
+use crate::gate::Backoff;
+use crate::thread::{LEDGER, Thread};
+use stillpoint_protocol::{Caller, Clock};
+
+/// Ticks the clock and runs `work`, which must not run the program's code. A checkpoint and a resume can happen
+/// before `work` begins, so engine handles are read only within it.
+#[inline(always)]
+pub fn run<R>(clock: Option<&Clock>, work: impl FnOnce() -> R) -> R {
+    let caller = &*Thread::current().caller;
+    if !LEDGER.try_begin(caller, clock) {
+        park(caller, clock);
+    }
+    let result = work();
+    caller.end();
+    result
+}
+
+#[cold]
+fn park(caller: &Caller, clock: Option<&Clock>) {
+    let mut backoff = Backoff::long();
+    while !LEDGER.try_begin(caller, clock) {
+        wait::drive_engine();
+        duplication::poll_all();
+        backoff.pause();
+    }
+}

@@ -1,0 +1,178 @@
+//! Synchronous sends, which must not complete just because a drain took their message.
+//!
+//! A probe cannot tell that a message is synchronous. So at a drain the sender describes each unfinished one: its
+//! communicator and tag, and how many messages with the same envelope followed it. Messages do not overtake, so that
+//! finds it among those that the receiver has drained. The receiver sends HOLD, and takes the message's data only once
+//! HOLD has arrived. It sends RELEASE when the program receives the message. The drain can be abandoned at any point:
+//! a send that is not held completes as usual, and one that is held gets its RELEASE.
+
+use super::{Envelope, Span, control, counted, send};
+use crate::abi::{self, Real, Status};
+use crate::engine::real;
+use crate::error::Result;
+use crate::gate::Gated;
+use crate::job::{JOB, service_tag};
+use crate::virtual_id::message::Arrival;
+use crate::virtual_id::request::{self, Operation, Work};
+use crate::virtual_id::{Datatype, Object, Ref, Request};
+use serde::{Deserialize, Serialize};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use stillpoint_protocol::{Gid, WorldRank};
+
+/// What tells a sequence of messages that cannot overtake each other: communicator, receiver and tag.
+type Channel = (Gid, WorldRank, i32);
+
+#[derive(Default)]
+struct Traffic {
+    sent: u64,
+    synchronous: usize,
+}
+
+struct Ticket {
+    send: &'static Object<Request>,
+    channel: Channel,
+    /// The sender's rank in the communicator.
+    source: i32,
+    /// `Traffic::sent` just after this send.
+    position: u64,
+    is_held: bool,
+    is_released: bool,
+}
+
+#[derive(Default)]
+struct Sends {
+    tickets: BTreeMap<u64, Ticket>,
+    channels: BTreeMap<Channel, Traffic>,
+}
+
+static SENDS: Gated<RefCell<Sends>> = Gated(RefCell::new(Sends { tickets: BTreeMap::new(), channels: BTreeMap::new() }));
+static ANY_LIVE: Gated<Cell<bool>> = Gated(Cell::new(false));
+/// HOLD messages that have not arrived yet, each with the ticket that it is sent from.
+static HOLDS: Gated<RefCell<Vec<(Real, Box<u64>)>>> = Gated(RefCell::new(Vec::new()));
+
+/// An unfinished synchronous send, as its receiver is told of it.
+#[derive(Serialize, Deserialize)]
+pub struct Description {
+    pub gid: Gid,
+    pub source: i32,
+    pub tag: i32,
+    pub followers: u64,
+    pub ticket: u64,
+}
+
+struct Synchronous {
+    send: Ref<Request>,
+    ticket: u64,
+}
+
+pub fn start(from: Span, to: Envelope) -> Result<Ref<Request>> {
+    let Some(peer) = to.destination()? else { return Ok(send::to_nobody(to)) };
+    let mut engine = Real::default();
+    counted!(from.count, Issend | Issend_c(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm, &mut engine))?;
+    send::count(to, peer);
+    let send = Request::in_engine(engine, to.comm.handle(), Work::Send { to: peer });
+    let (ticket, channel, mut sends) = (JOB.next_serial(), (to.comm.gid(), peer, to.tag), SENDS.borrow_mut());
+    let traffic = sends.channels.entry(channel).or_default();
+    traffic.synchronous += 1;
+    let (source, position) = (to.comm.rank, traffic.sent);
+    sends.tickets.insert(ticket, Ticket { send: send.object(), channel, source, position, is_held: false, is_released: false });
+    ANY_LIVE.set(true);
+    Ok(Request::own(to.comm.handle(), Synchronous { send, ticket }))
+}
+
+#[inline(always)]
+pub(super) fn note_send(to: Envelope, peer: WorldRank) {
+    #[cold]
+    fn note(channel: Channel) {
+        SENDS.borrow_mut().channels.entry(channel).and_modify(|traffic| traffic.sent += 1);
+    }
+    if ANY_LIVE.get() {
+        note((to.comm.gid(), peer, to.tag));
+    }
+}
+
+impl Operation for Synchronous {
+    fn poll(&self) -> Option<Status> {
+        let status = self.send.poll()?;
+        let is_held = || SENDS.borrow().tickets.get(&self.ticket).is_some_and(|it| it.is_held && !it.is_released);
+        if is_held() {
+            take_releases();
+        }
+        (!is_held()).then_some(status)
+    }
+
+    fn awaits(&self) -> Option<WorldRank> {
+        self.send.awaits()
+    }
+}
+
+impl Drop for Synchronous {
+    fn drop(&mut self) {
+        let sends = &mut *SENDS.borrow_mut();
+        if let Some(ticket) = sends.tickets.remove(&self.ticket)
+            && let Some(traffic) = sends.channels.get_mut(&ticket.channel)
+        {
+            traffic.synchronous -= 1;
+            if traffic.synchronous == 0 {
+                sends.channels.remove(&ticket.channel);
+            }
+        }
+        ANY_LIVE.set(!sends.tickets.is_empty());
+    }
+}
+
+/// The sends that the engine has not completed, each with its receiver.
+pub fn describe_unfinished() -> Vec<(WorldRank, Description)> {
+    let sends = SENDS.borrow();
+    let unfinished = sends.tickets.iter().filter(|(_, ticket)| ticket.send.is_in_engine());
+    let describe = |(&ticket, it): (&u64, &Ticket)| {
+        let ((gid, peer, tag), followers) = (it.channel, sends.channels[&it.channel].sent - it.position);
+        (peer, Description { gid, source: it.source, tag, followers, ticket })
+    };
+    unfinished.map(describe).collect()
+}
+
+fn update(ticket: u64, change: impl FnOnce(&mut Ticket)) {
+    SENDS.borrow_mut().tickets.get_mut(&ticket).map(change);
+}
+
+/// Keeps the sender of a drained message waiting until `release`.
+pub fn hold(arrival: &Arrival, sender: WorldRank, ticket: u64) -> Result<()> {
+    if arrival.holds.replace(Some((sender, ticket))).is_none() {
+        let (mut request, mut content) = (Real::default(), Box::new(ticket));
+        let (to, tag) = (sender.0 as i32, service_tag::HOLD);
+        real::Issend(&mut *content, 1, Datatype::int64(), to, tag, JOB.service.get(), &mut request)?;
+        HOLDS.borrow_mut().push((request, content));
+    }
+    Ok(())
+}
+
+pub fn all_holds_have_arrived() -> bool {
+    let mut holds = HOLDS.borrow_mut();
+    holds.retain_mut(|(request, _)| request::test(request).is_none());
+    holds.is_empty()
+}
+
+pub fn take_holds() -> Result<()> {
+    loop {
+        let (mut found, mut message, mut ticket) = (0i32, Real::default(), 0u64);
+        real::Improbe(abi::ANY_SOURCE, service_tag::HOLD, JOB.service.get(), &mut found, &mut message, abi::STATUS_IGNORE)?;
+        if found == 0 {
+            return Ok(());
+        }
+        real::Mrecv(&mut ticket, 1, Datatype::int64(), &mut message, abi::STATUS_IGNORE)?;
+        update(ticket, |ticket| ticket.is_held = true);
+    }
+}
+
+/// The program is receiving this message.
+pub(super) fn release(arrival: &Arrival) -> Result<()> {
+    arrival.holds.take().map_or(Ok(()), |(sender, ticket)| control::send(sender, control::RELEASE, &ticket))
+}
+
+pub fn take_releases() {
+    while let Ok(Some(ticket)) = control::try_receive(None, control::RELEASE) {
+        update(ticket, |ticket| ticket.is_released = true);
+    }
+}
