@@ -1,0 +1,113 @@
+//! Buffered sends. Their copies lie in our own memory: the attached buffer only says how large one may be.
+
+use crate::abi::{self, Handle, Status, Word};
+use crate::argument::{Counts, Pointer};
+use crate::error::{Error, Result, require};
+use crate::gate::Gated;
+use crate::messaging::{Envelope, Span, orphans, send, wait};
+use crate::virtual_id::request::Operation;
+use crate::virtual_id::{Comm, Kind, Object, Ref, Request};
+use std::cell::{Cell, RefCell};
+use stillpoint_protocol::WorldRank;
+
+/// An address and a size.
+pub type Attachment = Cell<Option<(Word, i64)>>;
+
+/// `MPI_BUFFER_AUTOMATIC`.
+const AUTOMATIC: Word = -2isize as Word;
+
+static OF_PROCESS: Gated<Attachment> = Gated(Cell::new(None));
+static SENDS: Gated<RefCell<Vec<Ref<Request>>>> = Gated(RefCell::new(Vec::new()));
+
+pub fn send(from: Span, to: Envelope) -> Result<Ref<Request>> {
+    if to.destination()?.is_some() {
+        let (address, size) = to.comm.buffer.get().or(OF_PROCESS.get()).ok_or(Error::new(abi::ERR_BUFFER))?;
+        require(address == AUTOMATIC || from.size()? as i64 <= size, abi::ERR_BUFFER)?;
+        let request = send::start_copied(from.pack()?, to)?;
+        orphans::adopt(request.clone());
+        let mut sends = SENDS.borrow_mut();
+        if sends.len() == sends.capacity() {
+            sends.retain(|send| send.outcome().is_none());
+            let remaining = sends.len();
+            sends.reserve(remaining);
+        }
+        sends.push(request);
+    }
+    Ok(Request::complete(to.comm.handle(), Status::empty()))
+}
+
+/// Completes once the sends that were buffered before it have left.
+struct Flush(RefCell<Vec<Ref<Request>>>);
+
+impl Flush {
+    fn start(comm: Option<Handle>) -> Ref<Request> {
+        let sends = SENDS.borrow().iter().filter(|send| comm.is_none_or(|comm| send.comm == comm)).cloned().collect();
+        Request::own(comm.unwrap_or_else(Comm::null), Self(RefCell::new(sends)))
+    }
+}
+
+impl Operation for Flush {
+    fn poll(&self) -> Option<Status> {
+        let mut sends = self.0.borrow_mut();
+        while let Some(send) = sends.last() {
+            send.poll()?;
+            sends.pop();
+        }
+        Some(Status::empty())
+    }
+
+    fn awaits(&self) -> Option<WorldRank> {
+        self.0.borrow().last()?.awaits()
+    }
+}
+
+fn wait_for_flush(comm: Option<Handle>) -> Result<()> {
+    let status = wait::for_request(&Flush::start(comm));
+    SENDS.borrow_mut().retain(|send| send.outcome().is_none());
+    Error::check(status.error)
+}
+
+pub fn fill(attachment: &Attachment, address: Word, size: i64) -> Result<()> {
+    require(attachment.get().is_none(), abi::ERR_BUFFER)?;
+    require(address == AUTOMATIC || size >= 0, abi::ERR_ARG)?;
+    attachment.set(Some((address, if address == AUTOMATIC { 0 } else { size })));
+    Ok(())
+}
+
+fn empty(attachment: &Attachment, comm: Option<Handle>, address: Pointer<Word>, size: Counts) -> Result<()> {
+    wait_for_flush(comm)?;
+    let attached = attachment.take().unwrap_or_default();
+    address.write(attached.0).and_then(|()| size.write(attached.1))
+}
+
+pub fn attach(address: Word, size: i64) -> Result<()> {
+    fill(&OF_PROCESS, address, size)
+}
+
+pub fn detach(address: Pointer<Word>, size: Counts) -> Result<()> {
+    empty(&OF_PROCESS, None, address, size)
+}
+
+pub fn flush() -> Result<()> {
+    wait_for_flush(None)
+}
+
+pub fn iflush(request: Pointer<Handle>) -> Result<()> {
+    request.write(Flush::start(None).give())
+}
+
+pub fn attach_to(comm: &Object<Comm>, address: Word, size: i64) -> Result<()> {
+    fill(&comm.buffer, address, size)
+}
+
+pub fn detach_from(comm: &Object<Comm>, address: Pointer<Word>, size: Counts) -> Result<()> {
+    empty(&comm.buffer, Some(comm.handle()), address, size)
+}
+
+pub fn flush_of(comm: &Object<Comm>) -> Result<()> {
+    wait_for_flush(Some(comm.handle()))
+}
+
+pub fn iflush_of(comm: &Object<Comm>, request: Pointer<Handle>) -> Result<()> {
+    request.write(Flush::start(Some(comm.handle())).give())
+}

@@ -1,0 +1,103 @@
+//! Raising errors on the program's handlers, and the calls that manage those.
+
+use super::error_codes;
+use crate::abi::{self, Handle, Real, Word};
+use crate::argument::{Pointer, argument};
+use crate::checkpoint::life;
+use crate::error::{Error, Result};
+use crate::gate;
+use crate::thread::Thread;
+use crate::virtual_id::errhandler::HandlesErrors;
+use crate::virtual_id::{Comm, Errhandler, Kind, Object, Ref};
+use std::rc::Rc;
+
+/// The object that an error is raised on.
+pub struct Owner {
+    handle: Handle,
+    errhandler: Errhandler,
+}
+
+impl Owner {
+    fn find<T: HandlesErrors>(handle: Handle) -> Option<Self> {
+        Some(Self { handle, errhandler: Errhandler::clone(&T::errhandler_of(handle)?.borrow()) })
+    }
+
+    pub fn of<T: HandlesErrors>(handle: Word) -> Self {
+        Self::find::<T>(Handle::from_word(handle)).unwrap_or_default()
+    }
+
+    pub fn behind<T: HandlesErrors>(place: Word) -> Self {
+        let handle = argument::<Pointer<Handle>>(place).and_then(Pointer::read);
+        handle.ok().and_then(Self::find::<T>).unwrap_or_default()
+    }
+
+    fn invoke(self, call: &str, error: Error) {
+        match self.errhandler {
+            Errhandler::Return => {}
+            Errhandler::Program(handler) => gate::outside(|| handler(self.handle, error.code())),
+            Errhandler::Fatal => {
+                let status = error_codes::class_of(error.code()).ok().filter(|class| (1..128).contains(class));
+                life::abort(&format!("{call} failed: {}", error_codes::describe(error)), status.unwrap_or(abi::ERR_OTHER))
+            }
+        }
+    }
+}
+
+/// An error that belongs to no object goes to the world until MPI 3, and to `MPI_COMM_SELF` from MPI 4.
+impl Default for Owner {
+    fn default() -> Self {
+        let predefined = Comm::table().objects().take_while(|comm| comm.position().is_some());
+        let mut candidates: Vec<_> = predefined.collect();
+        candidates.sort_by_key(|comm| comm.position() != Some(abi::comm::COMM_WORLD));
+        let mut owners = candidates.into_iter().filter_map(|comm| Self::find::<Comm>(comm.handle()));
+        let survives = owners.find(|owner| !matches!(owner.errhandler, Errhandler::Fatal));
+        survives.unwrap_or(Self { handle: Comm::null(), errhandler: Errhandler::Fatal })
+    }
+}
+
+/// Returns the call's code, if the handler returns.
+#[cold]
+#[inline(never)]
+pub fn raise(call: &str, owner: impl FnOnce() -> Owner, error: Error) -> i32 {
+    let blamed = Thread::current().blamed.take().and_then(Owner::find::<Comm>);
+    blamed.unwrap_or_else(owner).invoke(call, error);
+    error.code()
+}
+
+pub fn unsupported(call: &str) -> Result<()> {
+    tracing::error!("{call} is not supported");
+    Err(Error::new(abi::ERR_UNSUPPORTED_OPERATION))
+}
+
+pub fn create_handler(function: Word, new: Pointer<Handle>) -> Result<()> {
+    // Both libraries pass two more arguments, which a handler may read.
+    type Function = extern "C-unwind" fn(&mut Handle, &mut i32, *const u8, *const u8);
+    // SAFETY: the standard gives the argument this type, and null becomes `None`.
+    let function = unsafe { std::mem::transmute::<Word, Option<Function>>(function) }.ok_or(Error::ARG)?;
+    give_handler(move |mut object, mut code| function(&mut object, &mut code, c"".as_ptr().cast(), std::ptr::null()), new)
+}
+
+pub fn give_handler(handler: impl Fn(Handle, i32) + 'static, new: Pointer<Handle>) -> Result<()> {
+    new.check()?;
+    new.write(Ref::new(Real::default(), Errhandler::Program(Rc::new(handler))).give())
+}
+
+pub fn set_handler<T: HandlesErrors>(object: Handle, errhandler: &'static Object<Errhandler>) -> Result<()> {
+    T::errhandler_of(object).ok_or(Error::new(T::INVALID))?.replace(errhandler.share());
+    Ok(())
+}
+
+pub fn get_handler<T: HandlesErrors>(object: Handle, errhandler: Pointer<Handle>) -> Result<()> {
+    errhandler.check()?;
+    errhandler.write(T::errhandler_of(object).ok_or(Error::new(T::INVALID))?.borrow().clone().give())
+}
+
+pub fn call_handler<T: HandlesErrors>(object: Handle, code: i32) -> Result<()> {
+    let owner = Owner::find::<T>(object).ok_or(Error::new(T::INVALID))?;
+    match (Error::check(code), &owner.errhandler) {
+        (Err(error), _) => owner.invoke("the program", error),
+        (Ok(()), Errhandler::Program(handler)) => gate::outside(|| handler(object, code)),
+        (Ok(()), _) => {}
+    }
+    Ok(())
+}

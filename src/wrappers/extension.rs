@@ -1,0 +1,13 @@
+//! What `stillpoint.h` calls.
+
+pub extern "C" fn checkpoint(stop: i32) -> i32 {
+    i32::from(stillpoint_checkpoint::request(stop != 0))
+}
+
+pub extern "C" fn enter_fence() {
+    stillpoint_checkpoint::fence_enter();
+}
+
+pub extern "C" fn leave_fence() {
+    stillpoint_checkpoint::fence_leave();
+}

@@ -1,0 +1,62 @@
+//! The exported symbols. The regular ones are generated from `api/`; these modules hold what the others do.
+
+mod attribute;
+mod buffer;
+mod collective;
+mod communicator;
+mod completion;
+mod constructor;
+mod datatype;
+mod environment;
+mod error_codes;
+mod errors;
+mod exchange;
+mod extension;
+mod generalized;
+mod group;
+mod handle;
+mod info;
+mod point_to_point;
+mod probe;
+mod reduction;
+mod request;
+mod topology;
+
+use crate::checkpoint::life;
+use crate::error::Result;
+use crate::gate;
+use errors::Owner;
+
+/// Runs a wrapper's body inside the gate, and raises its error.
+#[inline(always)]
+fn enter(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl FnOnce() -> Result<()>) -> i32 {
+    gate::pass(life::load, |thread| {
+        thread.caller.set_call(call);
+        body().map_or_else(|error| errors::raise(call, owner, error), |()| 0)
+    })
+}
+
+/// Exports a second name for a function of any signature.
+macro_rules! jump {
+    ($symbol:ident => $target:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub extern "C" fn $symbol() {
+            std::arch::naked_asm!("jmp {}", sym $target)
+        }
+    };
+}
+
+#[allow(unused_variables, clippy::redundant_closure, reason = "generated from one pattern for every signature")]
+mod exports {
+    use super::errors::unsupported;
+    use super::point_to_point::{Buffered, Receive, Standard, Synchronous};
+    use super::*;
+    use crate::abi::Word;
+    use crate::argument::{Counts, Pointer, argument, length, widen};
+    use crate::engine::real;
+    use crate::virtual_id::datatype::{Parts, TypeArray};
+    use crate::virtual_id::{Comm, Datatype, Errhandler, Group, Info, Object, Op};
+
+    include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+}
