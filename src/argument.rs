@@ -62,6 +62,10 @@ impl<T> FromWord for Pointer<T> {
 }
 
 impl<T> Pointer<T> {
+    pub fn null() -> Self {
+        Self(std::ptr::null_mut())
+    }
+
     #[inline(always)]
     pub fn address(self) -> Word {
         self.0 as Word
@@ -163,6 +167,11 @@ impl Statuses {
             Pointer(self.0).write(stored)?;
         }
         Error::check(status.error)
+    }
+
+    pub fn report_empty(self) -> Result<()> {
+        self.store(Status::empty());
+        Ok(())
     }
 
     /// Stores the status whole, for the calls that fail with `MPI_ERR_IN_STATUS`.

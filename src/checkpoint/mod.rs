@@ -8,13 +8,13 @@ use crate::abi;
 use crate::drain::{self, Drain};
 use crate::engine::{self, real};
 use crate::error::Result;
-use crate::gate::{self, Gated};
+use crate::gate::{self, Backoff, Gated};
 use crate::job::JOB;
-use crate::messaging::{synchronous, wait};
+use crate::messaging::{duplication, synchronous, wait};
 use crate::thread::{LEDGER, Thread};
 use crate::virtual_id::{self, Datatype, Kind, Request};
 use std::ffi::CString;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use stillpoint_checkpoint::{Footprint, Mpi, Placement};
 use stillpoint_protocol::{Ledger, WorldRank};
 
@@ -37,6 +37,17 @@ fn placement() -> Placement {
 impl Mpi for Runtime {
     fn ledger(&self) -> &'static Ledger {
         &LEDGER
+    }
+
+    fn nudge(&mut self) {
+        // A thread that stays inside MPI for longer drives it by itself.
+        const PATIENCE: Duration = Duration::from_millis(1);
+        if duplication::any_unfinished() && gate::close(Instant::now() + PATIENCE) {
+            if !drain::runs_program_code() {
+                (0..Backoff::EAGER_POLLS).for_each(|_| duplication::poll_all());
+            }
+            gate::open();
+        }
     }
 
     fn close_gate(&mut self, deadline: Instant) -> std::result::Result<(), String> {

@@ -22,21 +22,22 @@ pub fn poll(requests: impl Iterator<Item = &'static Object<Request>>) {
     poll_repeatedly(requests, 1);
 }
 
-/// As `poll`, until all are complete or it is time for a pause.
-pub fn poll_briefly(requests: impl Iterator<Item = &'static Object<Request>>) {
-    poll_repeatedly(requests, Backoff::EAGER_POLLS);
+/// As `poll`, until it is time for a pause. Returns true as soon as all are complete.
+pub fn poll_briefly(requests: impl Iterator<Item = &'static Object<Request>>) -> bool {
+    poll_repeatedly(requests, Backoff::EAGER_POLLS)
 }
 
 #[inline(always)]
-fn poll_repeatedly(requests: impl Iterator<Item = &'static Object<Request>>, times: u32) {
+fn poll_repeatedly(requests: impl Iterator<Item = &'static Object<Request>>, times: u32) -> bool {
     let mut batch = SPARE.take().unwrap_or_default();
     batch.requests.clear();
     batch.engine.clear();
+    let mut are_ours_complete = true;
     for request in requests.map(Object::started) {
         if request.is_in_engine() {
             batch.requests.push(request);
         } else if request.outcome().is_none() {
-            request.poll();
+            are_ours_complete &= request.poll().is_some();
         }
     }
     // Polling one of our own operations can have completed a request that was gathered before.
@@ -57,6 +58,7 @@ fn poll_repeatedly(requests: impl Iterator<Item = &'static Object<Request>>, tim
         }
     }
     SPARE.set(Some(batch));
+    pending == 0 && are_ours_complete
 }
 
 impl Batch {

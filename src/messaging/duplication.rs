@@ -9,9 +9,12 @@ use crate::virtual_id::comm::{proposed_gid, return_errors};
 use crate::virtual_id::request::{self, Operation, status_of};
 use crate::virtual_id::{Comm, Datatype, Kind, Object, Op, Ref, Request};
 use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use stillpoint_protocol::Gid;
 
 static PENDING: Gated<RefCell<Vec<Ref<Request>>>> = Gated(RefCell::new(Vec::new()));
+/// For the checkpoint thread, which asks from outside the gate.
+static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
 struct Duplication {
     _parent: Ref<Comm>,
@@ -40,10 +43,15 @@ pub fn start(parent: &'static Object<Comm>, new: Ref<Comm>) -> Result<Ref<Reques
         }
     }
     LEDGER.hold();
+    UNFINISHED.fetch_add(1, SeqCst);
     let request = Request::own(parent.handle(), duplication);
     PENDING.borrow_mut().retain(|request| request.outcome().is_none());
     PENDING.borrow_mut().push(request.clone());
     Ok(request)
+}
+
+pub fn any_unfinished() -> bool {
+    UNFINISHED.load(SeqCst) != 0
 }
 
 /// A drain cannot end while one is pending, whatever the program is waiting for.
@@ -78,6 +86,7 @@ impl Operation for Duplication {
         self.steps.borrow().is_empty().then(|| {
             let result = self.result.get().and_then(|()| self.register());
             LEDGER.unhold();
+            UNFINISHED.fetch_sub(1, SeqCst);
             status_of(result)
         })
     }

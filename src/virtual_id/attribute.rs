@@ -96,6 +96,8 @@ pub struct Decorations {
 }
 
 pub trait Decorated: Kind {
+    const NULL_NAME: &CStr;
+
     fn decorations(&self) -> &Decorations;
 
     /// For a keyval that MPI predefines for this kind, the object's attribute if it has one.

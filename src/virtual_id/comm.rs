@@ -90,6 +90,8 @@ impl HandlesErrors for Comm {
 }
 
 impl Decorated for Comm {
+    const NULL_NAME: &CStr = c"MPI_COMM_NULL";
+
     fn decorations(&self) -> &Decorations {
         &self.decorations
     }

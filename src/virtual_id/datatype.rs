@@ -9,7 +9,7 @@ use crate::engine::{Value, real};
 use crate::error::{Error, Result};
 use crate::job::JOB;
 use std::cell::{Cell, RefCell};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 
 type Make = Box<dyn Fn(&mut Real) -> Result<()>>;
 
@@ -36,6 +36,8 @@ impl Kind for Datatype {
 }
 
 impl Decorated for Datatype {
+    const NULL_NAME: &CStr = c"MPI_DATATYPE_NULL";
+
     fn decorations(&self) -> &Decorations {
         &self.decorations
     }

@@ -30,6 +30,9 @@ pub struct Footprint {
 pub trait Mpi: Send {
     fn ledger(&self) -> &'static Ledger;
 
+    /// Between two rounds: advances what keeps this rank short of its targets while the program makes no MPI call.
+    fn nudge(&mut self) {}
+
     /// Waits until no thread is inside MPI. On failure the gate is left open.
     fn close_gate(&mut self, deadline: Instant) -> Result<(), String>;
 

@@ -11,13 +11,14 @@ use crate::control::{self, Step};
 use crate::failure::{Failure, JOB_ENDS};
 use crate::letters::{self, Announcement};
 use crate::steps::Attempt;
-use crate::{barrier, requests};
+use crate::{Mpi, barrier, requests};
 
 /// Only a drain that has lasted this long looks whether a rank gave up outside the rounds.
 const QUICK_DRAIN: Duration = Duration::from_millis(50);
 
 struct World<'a> {
     store: RefCell<&'a mut Connection>,
+    mpi: RefCell<&'a mut dyn Mpi>,
     announcement: Announcement,
     rank: u32,
     began: Instant,
@@ -44,9 +45,10 @@ impl Attempt<'_> {
             size: self.session.placement.size,
             timeout: self.session.launch.settings.drain_timeout,
         };
-        let store = RefCell::new(&mut self.session.store);
-        let world = World { store, announcement, rank, began: self.began, given_up: RefCell::new(None) };
-        match drain(self.mpi.ledger(), &mut &world, &participant, &mut &world) {
+        let ledger = self.mpi.ledger();
+        let (store, mpi) = (RefCell::new(&mut self.session.store), RefCell::new(&mut *self.mpi as &mut dyn Mpi));
+        let world = World { store, mpi, announcement, rank, began: self.began, given_up: RefCell::new(None) };
+        match drain(ledger, &mut &world, &participant, &mut &world) {
             Ok(drained) => {
                 tracing::trace!(
                     "rank {rank}: checkpoint {} {drained:?} after {:?}",
@@ -88,6 +90,7 @@ impl Host for &World<'_> {
     }
 
     fn sleep(&mut self, pause: Duration) {
+        self.mpi.borrow_mut().nudge();
         self.store.borrow_mut().sleep(pause);
     }
 

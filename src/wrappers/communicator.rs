@@ -1,0 +1,60 @@
+//! Asking about a communicator, and freeing it.
+
+use crate::abi::{self, Handle};
+use crate::argument::Pointer;
+use crate::engine::real;
+use crate::error::{Error, Result, require};
+use crate::messaging::section;
+use crate::virtual_id::{Comm, Group, Info, Kind, Object};
+
+#[inline(always)]
+pub fn rank(comm: &Object<Comm>, rank: Pointer<i32>) -> Result<()> {
+    rank.write(comm.rank)
+}
+
+#[inline(always)]
+pub fn size(comm: &Object<Comm>, size: Pointer<i32>) -> Result<()> {
+    size.write(comm.shape.local.len() as i32)
+}
+
+pub fn group(comm: &Object<Comm>, group: Pointer<Handle>) -> Result<()> {
+    group.write(Group::give(comm.shape.local.clone()))
+}
+
+pub fn remote_group(comm: &Object<Comm>, group: Pointer<Handle>) -> Result<()> {
+    group.write(Group::give(comm.shape.remote.clone().ok_or(Error::new(abi::ERR_COMM))?))
+}
+
+pub fn parent(comm: Pointer<Handle>) -> Result<()> {
+    comm.write(Comm::null())
+}
+
+pub fn set_info(comm: &Object<Comm>, hints: Option<&Object<Info>>) -> Result<()> {
+    hints.inspect(|hints| comm.hints.update(hints));
+    Ok(())
+}
+
+/// The engine's defaults, under the program's assertions. The standard asks that hints nobody knows be left out.
+pub fn get_info(comm: &Object<Comm>, new: Pointer<Handle>) -> Result<()> {
+    let info = Info::made_by(|made| real::Comm_get_info(comm, made))?;
+    for (key, value) in &*comm.hints.pairs.borrow() {
+        if key.to_bytes().starts_with(b"mpi_assert_") || info.get(key).is_some() {
+            info.set(key, value);
+        }
+    }
+    new.write(info.give())
+}
+
+/// The collective that ends a communicator's clock.
+pub fn retire(comm: &Object<Comm>) {
+    section::run(comm.clock(), || comm.retire());
+}
+
+pub fn free(place: Pointer<Handle>) -> Result<()> {
+    let comm = Comm::find(place.read()?)?;
+    require(comm.is_given_once(), abi::ERR_COMM)?;
+    comm.delete_attributes()?;
+    retire(comm);
+    comm.take_back()?;
+    place.write(Comm::null())
+}

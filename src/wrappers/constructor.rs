@@ -1,0 +1,143 @@
+//! The calls that make communicators.
+
+use super::communicator;
+use crate::abi::{self, Handle, Real};
+use crate::argument::Pointer;
+use crate::engine::real;
+use crate::error::{Error, Result, require};
+use crate::gate;
+use crate::job::{JOB, service_tag};
+use crate::messaging::{duplication, section};
+use crate::virtual_id::comm::{Shape, duplicate};
+use crate::virtual_id::errhandler::HandlesErrors;
+use crate::virtual_id::{Comm, Errhandler, Group, Info, Kind, Members, Object, Ref};
+use stillpoint_protocol::{Clock, Gid};
+
+fn errhandler_of(comm: &Comm) -> Ref<Errhandler> {
+    comm.errhandler().borrow().clone()
+}
+
+/// Runs one of the engine's constructors in a critical section. `make` must only read descriptors.
+fn construct(
+    clock: Option<&Clock>,
+    errhandler: Ref<Errhandler>,
+    shares_host: impl FnOnce(&Shape) -> bool,
+    make: impl FnOnce(&mut Real) -> Result<()>,
+) -> Result<Handle> {
+    section::run(clock, || {
+        let mut engine = Comm::engine_null();
+        gate::unlocked(|| make(&mut engine))?;
+        if engine == Comm::engine_null() {
+            return Ok(Comm::null());
+        }
+        let mut shape = Shape::of(engine)?;
+        shape.on_one_host = shares_host(&shape);
+        Ok(Comm::adopt(engine, shape, errhandler)?.give())
+    })
+}
+
+/// A constructor that is collective over `parent`, and whose result inherits from it.
+pub fn derive(parent: &Object<Comm>, new: Pointer<Handle>, make: impl FnOnce(&mut Real) -> Result<()>) -> Result<()> {
+    new.check()?;
+    new.write(construct(parent.clock(), errhandler_of(parent), |_| parent.shape.on_one_host, make)?)
+}
+
+/// A duplicate without attributes. Its user ends it with `communicator::retire`.
+pub fn private_copy(parent: &Object<Comm>) -> Result<Ref<Comm>> {
+    section::run(parent.clock(), || {
+        let engine = gate::unlocked(|| duplicate(parent.engine.get()))?;
+        Comm::adopt(engine, parent.shape.clone(), errhandler_of(parent))
+    })
+}
+
+pub fn dup(parent: &Object<Comm>, new: Pointer<Handle>) -> Result<()> {
+    dup_with_info(parent, None, new)
+}
+
+pub fn dup_with_info(parent: &Object<Comm>, hints: Option<&Object<Info>>, new: Pointer<Handle>) -> Result<()> {
+    new.write(Comm::null())?;
+    let comm = private_copy(parent)?;
+    hints.inspect(|hints| comm.hints.update(hints));
+    if let Err(error) = parent.copy_attributes(&comm) {
+        let _the_first_error_counts = comm.delete_attributes();
+        communicator::retire(&comm);
+        return Err(error);
+    }
+    new.write(comm.give())
+}
+
+pub fn idup(parent: &'static Object<Comm>, new: Pointer<Handle>, request: Pointer<Handle>) -> Result<()> {
+    idup_with_info(parent, None, new, request)
+}
+
+pub fn idup_with_info(
+    parent: &'static Object<Comm>,
+    hints: Option<&Object<Info>>,
+    new: Pointer<Handle>,
+    request: Pointer<Handle>,
+) -> Result<()> {
+    new.check().and(request.check())?;
+    let comm = Ref::new(Comm::engine_null(), Comm::new(parent.shape.clone(), errhandler_of(parent)));
+    hints.inspect(|hints| comm.hints.update(hints));
+    parent.copy_attributes(&comm)?;
+    request.write(section::run(parent.clock(), || duplication::start(parent, comm.clone()))?.give())?;
+    new.write(comm.give())
+}
+
+pub fn create(parent: &Object<Comm>, group: &Object<Group>, new: Pointer<Handle>) -> Result<()> {
+    derive(parent, new, |new| real::Comm_create(parent, group.members.to_engine()?.0, new))
+}
+
+pub fn create_group(parent: &Object<Comm>, group: &Object<Group>, tag: i32, new: Pointer<Handle>) -> Result<()> {
+    require(tag >= 0, abi::ERR_TAG)?;
+    require(parent.shape.remote.is_none(), abi::ERR_COMM)?;
+    require(group.members.set().is_subset(&parent.shape.local.set()), abi::ERR_GROUP)?;
+    new.check()?;
+    let tag = service_tag::for_constructor(parent.gid(), tag);
+    new.write(from_group(&group.members, tag, errhandler_of(parent), parent.shape.on_one_host)?)
+}
+
+/// A communicator that only its members make, so that no clock counts the call. `tag` is one of `Job::service`.
+pub fn from_group(members: &Members, tag: i32, errhandler: Ref<Errhandler>, on_one_host: bool) -> Result<Handle> {
+    if members.own_rank().is_none() {
+        return Ok(Comm::null());
+    }
+    construct(None, errhandler, |_| on_one_host, |new| {
+        real::Comm_create_group(JOB.service.get(), members.to_engine()?.0, tag, new)
+    })
+}
+
+pub fn split(parent: &Object<Comm>, color: i32, key: i32, new: Pointer<Handle>) -> Result<()> {
+    derive(parent, new, |new| real::Comm_split(parent, color, key, new))
+}
+
+pub fn split_type(parent: &Object<Comm>, kind: i32, key: i32, info: Option<&Object<Info>>, new: Pointer<Handle>) -> Result<()> {
+    new.check()?;
+    let info = Info::copy_of(info);
+    let shares_host = |shape: &Shape| shape.local.iter().all(|member| JOB.host.borrow().contains(&member));
+    let make = |new: &mut Real| real::Comm_split_type(parent, kind, key, info.to_engine()?.0, new);
+    new.write(construct(parent.clock(), errhandler_of(parent), shares_host, make)?)
+}
+
+pub fn create_inter(
+    local: &Object<Comm>,
+    leader: i32,
+    bridge: Handle,
+    remote_leader: i32,
+    tag: i32,
+    new: Pointer<Handle>,
+) -> Result<()> {
+    new.check()?;
+    let (mut peer, mut gid) = (0, Gid(0));
+    if local.rank == leader {
+        let bridge = Comm::find(bridge)?;
+        (peer, gid) = (bridge.shape.peers().get(remote_leader).ok_or(Error::RANK)?.0 as i32, bridge.gid());
+    }
+    let tag = service_tag::for_constructor(gid, tag);
+    let make = |new: &mut Real| real::Intercomm_create(local, leader, JOB.service.get(), peer, tag, new);
+    new.write(construct(local.clock(), errhandler_of(local), |_| false, make)?)
+}
+
+pub fn merge(inter: &Object<Comm>, high: i32, new: Pointer<Handle>) -> Result<()> {
+    derive(inter, new, |new| real::Intercomm_merge(inter, high, new))
+}

@@ -1,0 +1,106 @@
+//! Starting and ending MPI, time, and memory.
+
+use crate::abi::{self, Word};
+use crate::argument::Pointer;
+use crate::checkpoint::{life, time};
+use crate::error::{Error, Result, require};
+use crate::thread::Thread;
+use crate::virtual_id::{Comm, Info, Kind, Object};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
+
+static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
+static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+static THREAD_LEVEL: AtomicI32 = AtomicI32::new(abi::THREAD_SINGLE);
+/// The thread pointer of the thread that initialised MPI. Unlike its id, that survives a resume.
+static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+pub fn init(_count: Word, _arguments: Word) -> Result<()> {
+    initialize(abi::THREAD_SINGLE)
+}
+
+pub fn init_thread(_count: Word, _arguments: Word, level: i32, provided: Pointer<i32>) -> Result<()> {
+    initialize(level.clamp(abi::THREAD_SINGLE, abi::THREAD_MULTIPLE))?;
+    let _both_libraries_allow_null = query_thread(provided);
+    Ok(())
+}
+
+fn initialize(level: i32) -> Result<()> {
+    require(!IS_INITIALIZED.load(SeqCst), abi::ERR_OTHER)?;
+    THREAD_LEVEL.store(level, SeqCst);
+    MAIN_THREAD.store(Thread::current().thread_pointer, SeqCst);
+    life::begin(level)?;
+    let environment = Info::predefined(abi::info::INFO_ENV);
+    environment.update(&Info::from_engine(environment.engine.get())?);
+    IS_INITIALIZED.store(true, SeqCst);
+    Ok(())
+}
+
+pub fn finalize() -> Result<()> {
+    require(IS_INITIALIZED.load(SeqCst) && !IS_FINALIZED.load(SeqCst), abi::ERR_OTHER)?;
+    Comm::predefined(abi::comm::COMM_SELF).delete_attributes()?;
+    // The standard leaves the world's attributes open. Only MPICH deletes them.
+    if cfg!(feature = "mpich") {
+        Comm::world().delete_attributes()?;
+    }
+    life::end()?;
+    IS_FINALIZED.store(true, SeqCst);
+    Ok(())
+}
+
+pub fn abort(_comm: Word, status: i32) -> Result<()> {
+    life::abort_silently(status)
+}
+
+fn answer(flag: &AtomicBool, place: Pointer<i32>) -> i32 {
+    Error::code_of(place.write(i32::from(flag.load(SeqCst))))
+}
+
+pub extern "C" fn initialized(flag: Pointer<i32>) -> i32 {
+    answer(&IS_INITIALIZED, flag)
+}
+
+pub extern "C" fn finalized(flag: Pointer<i32>) -> i32 {
+    answer(&IS_FINALIZED, flag)
+}
+
+pub fn query_thread(level: Pointer<i32>) -> Result<()> {
+    level.write(THREAD_LEVEL.load(SeqCst))
+}
+
+pub fn is_thread_main(flag: Pointer<i32>) -> Result<()> {
+    flag.write(i32::from(MAIN_THREAD.load(SeqCst) == Thread::current().thread_pointer))
+}
+
+const NANOSECOND: f64 = 1e-9;
+
+pub extern "C" fn wtime() -> f64 {
+    time::nanoseconds() as f64 * NANOSECOND
+}
+
+pub extern "C" fn wtick() -> f64 {
+    NANOSECOND
+}
+
+/// Only a profiling library gives it a meaning.
+pub fn pcontrol(_level: i32) -> Result<()> {
+    Ok(())
+}
+
+/// From the program's heap, so that the memory is saved with it.
+pub fn allocate(size: i64, info: Option<&Object<Info>>, memory: Pointer<Word>) -> Result<()> {
+    const CACHE_LINE: usize = 64;
+    memory.check()?;
+    let size = usize::try_from(size).or(Err(Error::ARG))?;
+    let asked = info.and_then(|info| info.get(c"mpi_minimum_memory_alignment")?.to_str().ok()?.parse::<usize>().ok());
+    let alignment = asked.filter(|asked| asked.is_power_of_two()).unwrap_or_default().max(CACHE_LINE);
+    let mut address = std::ptr::null_mut();
+    // SAFETY: `address` is a valid place.
+    require(unsafe { libc::posix_memalign(&mut address, alignment, size) } == 0, abi::ERR_NO_MEM)?;
+    memory.write(address as Word)
+}
+
+pub fn deallocate(memory: Word) -> Result<()> {
+    // SAFETY: the standard obliges the caller to pass what `allocate` gave, once.
+    unsafe { libc::free(memory as *mut libc::c_void) };
+    Ok(())
+}
