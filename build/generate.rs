@@ -62,7 +62,7 @@ fn body(function: &Function) -> String {
     let position = |kind: &str| function.parameters.iter().position(|parameter| parameter == kind);
     let comm = position("comm").unwrap_or_default();
     let call = |name: &str, arguments: usize, last: &str| {
-        format!("real::{name}({}, {last})", list(arguments, |i| format!("&a{i}")))
+        format!("real::{name}({})", list(arguments + 1, |i| if i < arguments { format!("&a{i}") } else { last.into() }))
     };
     let user_op = position("op").map_or("false".into(), |i| format!("a{i}.is_user_defined()"));
     let (name, last) = (function.name(), count.saturating_sub(1));
@@ -74,7 +74,9 @@ fn body(function: &Function) -> String {
         Behaviour::Nonblocking => {
             let arrays = function.parameters.iter().any(|kind| kind.starts_with("types["));
             let start = call(name, comm, "comm, request");
-            format!("collective::nonblocking(a{comm}, argument(a{last})?, {user_op}, {arrays}, move |comm, request| {start})")
+            format!(
+                "collective::nonblocking(a{comm}, argument(a{last})?, {user_op}, {arrays}, move |comm, request| {start})"
+            )
         }
         Behaviour::Persistent(start) => {
             let start = call(start, comm, "comm, request");
@@ -89,7 +91,8 @@ fn body(function: &Function) -> String {
     };
     // The communicator comes first, because the length of an array can depend on it.
     let order = position("comm").into_iter().chain((0..count).filter(|&i| Some(i) != position("comm")));
-    order.filter_map(|i| Some(format!("let a{i} = {}; ", translation(function, i, comm)?))).collect::<String>() + &action
+    order.filter_map(|i| Some(format!("let a{i} = {}; ", translation(function, i, comm)?))).collect::<String>()
+        + &action
 }
 
 /// How a generated wrapper turns parameter `i` into what the engine takes, if it differs.

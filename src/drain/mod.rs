@@ -94,7 +94,10 @@ impl Drain {
         let mut channels = BTreeMap::<_, Vec<_>>::new();
         for comm in Comm::table().objects() {
             for arrival in &*comm.drained.borrow() {
-                channels.entry((comm.gid(), arrival.status.source, arrival.status.tag)).or_default().push(arrival.clone());
+                channels
+                    .entry((comm.gid(), arrival.status.source, arrival.status.tag))
+                    .or_default()
+                    .push(arrival.clone());
             }
         }
         for (sender, send) in &self.synchronous {
@@ -137,6 +140,7 @@ fn obstacle(request: &Object<Request>) -> Result<Option<String>> {
 
 /// Whether the drain would complete a reduction with an operation of the program's.
 pub fn runs_program_code() -> bool {
-    let calls_program = |request: &Object<Request>| matches!(request.work, Work::Collective { calls_program: true, .. });
+    let calls_program =
+        |request: &Object<Request>| matches!(request.work, Work::Collective { calls_program: true, .. });
     Request::table().objects().any(|request| request.is_in_engine() && calls_program(request))
 }

@@ -49,7 +49,8 @@ pub fn candidates(environment: &[CString]) -> Vec<CString> {
     let is_resume = IDLE.get().is_some();
     let search_path = variable(b"LD_LIBRARY_PATH=").filter(|_| is_resume).unwrap_or_default();
     let directories = search_path.split(|&byte| byte == b':').filter(|directory| !directory.is_empty());
-    let on_path = directories.flat_map(|directory| SONAMES.iter().map(|name| [directory, b"/", name.as_bytes()].concat()));
+    let on_path =
+        directories.flat_map(|directory| SONAMES.iter().map(move |name| [directory, b"/", name.as_bytes()].concat()));
     let linked = idle().map(|idle| idle.path.as_bytes().to_vec());
     let installed = SONAMES.iter().map(|name| name.as_bytes().to_vec());
     on_path.chain(linked).chain(installed).filter_map(|path| CString::new(path).ok()).collect()

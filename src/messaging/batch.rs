@@ -66,7 +66,8 @@ impl Batch {
     #[inline(always)]
     fn test(&mut self) -> usize {
         let (length, mut done) = (self.engine.len(), abi::UNDEFINED);
-        let result = real::Testsome(length, &mut self.engine[..], &mut done, &mut self.indices[..], &mut self.statuses[..]);
+        let result =
+            real::Testsome(length, &mut self.engine[..], &mut done, &mut self.indices[..], &mut self.statuses[..]);
         let done = usize::try_from(done).unwrap_or(0);
         for (&index, status) in self.indices[..done].iter().zip(&mut self.statuses) {
             if result.is_ok() {

@@ -24,8 +24,7 @@ pub fn try_receive<T: DeserializeOwned>(from: Option<WorldRank>, tag: i32) -> Re
     let Some(arrival) = receive::claim(Envelope { rank, tag, comm: Comm::control() })? else { return Ok(None) };
     // A short message comes whole with its envelope.
     while !arrival.store()? {}
-    postcard::from_bytes(&arrival.bytes.borrow()).map_err(|_| GARBLED)
-        .map(Some)
+    postcard::from_bytes(&arrival.bytes.borrow()).map_err(|_| GARBLED).map(Some)
 }
 
 pub fn receive<T: DeserializeOwned>(from: WorldRank, tag: i32) -> Result<T> {

@@ -31,7 +31,8 @@ pub fn start(parent: &'static Object<Comm>, new: Ref<Comm>) -> Result<Ref<Reques
     let (gid, merged) = (Box::new(Cell::new(proposed_gid(&parent.shape))), Box::default());
     let duplication =
         Duplication { _parent: parent.share(), new, gid, merged, steps: RefCell::default(), result: Cell::new(Ok(())) };
-    let (new, gid, int64) = (duplication.new.engine.as_ptr() as usize, duplication.gid.as_ptr() as usize, Datatype::int64());
+    let (new, gid, int64) =
+        (duplication.new.engine.as_ptr() as usize, duplication.gid.as_ptr() as usize, Datatype::int64());
     duplication.step(|request| real::Comm_idup(parent, new, request));
     duplication.result.get()?;
     match parent.merged.get() {

@@ -68,12 +68,25 @@ impl Span {
 
     /// Copies as a message to oneself does, with the status and the error that its receiver would get.
     pub fn copy_to(self, to: Self) -> Status {
-        let (me, tag, comm, mut status) = (JOB.rank.get().0 as i32, service_tag::LOOPBACK, JOB.service.get(), Status::empty());
+        let (me, tag, comm, mut status) =
+            (JOB.rank.get().0 as i32, service_tag::LOOPBACK, JOB.service.get(), Status::empty());
         status.error = Error::code_of(counted!(
             self.count.max(to.count),
-            Sendrecv | Sendrecv_c(
-                self.buffer, self.count, self.datatype, me, tag, to.buffer, to.count, to.datatype, me, tag, comm, &mut status
-            )
+            Sendrecv
+                | Sendrecv_c(
+                    self.buffer,
+                    self.count,
+                    self.datatype,
+                    me,
+                    tag,
+                    to.buffer,
+                    to.count,
+                    to.datatype,
+                    me,
+                    tag,
+                    comm,
+                    &mut status
+                )
         ));
         status
     }

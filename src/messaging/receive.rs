@@ -73,7 +73,9 @@ pub fn post_all_again() -> Result<()> {
     pending.sort_by_key(|(_, receive)| receive.serial);
     for (request, receive) in pending {
         let into = Span { buffer: receive.buffer, count: receive.count, datatype: receive.datatype.object() };
-        request.engine.set(post(into, Envelope { rank: receive.source, tag: receive.tag, comm: receive.comm.object() })?);
+        request
+            .engine
+            .set(post(into, Envelope { rank: receive.source, tag: receive.tag, comm: receive.comm.object() })?);
     }
     Ok(())
 }

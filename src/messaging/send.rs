@@ -12,7 +12,10 @@ use stillpoint_protocol::WorldRank;
 #[inline(always)]
 fn post(from: Span, to: Envelope, peer: WorldRank) -> Result<Real> {
     let mut engine = Real::default();
-    counted!(from.count, Isend | Isend_c(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm, &mut engine))?;
+    counted!(
+        from.count,
+        Isend | Isend_c(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm, &mut engine)
+    )?;
     count(to, peer);
     Ok(engine)
 }

@@ -46,7 +46,8 @@ struct Sends {
     channels: BTreeMap<Channel, Traffic>,
 }
 
-static SENDS: Gated<RefCell<Sends>> = Gated(RefCell::new(Sends { tickets: BTreeMap::new(), channels: BTreeMap::new() }));
+static SENDS: Gated<RefCell<Sends>> =
+    Gated(RefCell::new(Sends { tickets: BTreeMap::new(), channels: BTreeMap::new() }));
 static ANY_LIVE: Gated<Cell<bool>> = Gated(Cell::new(false));
 /// HOLD messages that have not arrived yet, each with the ticket that it is sent from.
 static HOLDS: Gated<RefCell<Vec<(Real, Box<u64>)>>> = Gated(RefCell::new(Vec::new()));
@@ -69,14 +70,19 @@ struct Synchronous {
 pub fn start(from: Span, to: Envelope) -> Result<Ref<Request>> {
     let Some(peer) = to.destination()? else { return Ok(send::to_nobody(to)) };
     let mut engine = Real::default();
-    counted!(from.count, Issend | Issend_c(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm, &mut engine))?;
+    counted!(
+        from.count,
+        Issend | Issend_c(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm, &mut engine)
+    )?;
     send::count(to, peer);
     let send = Request::in_engine(engine, to.comm.handle(), Work::Send { to: peer });
     let (ticket, channel, mut sends) = (JOB.next_serial(), (to.comm.gid(), peer, to.tag), SENDS.borrow_mut());
     let traffic = sends.channels.entry(channel).or_default();
     traffic.synchronous += 1;
     let (source, position) = (to.comm.rank, traffic.sent);
-    sends.tickets.insert(ticket, Ticket { send: send.object(), channel, source, position, is_held: false, is_released: false });
+    sends
+        .tickets
+        .insert(ticket, Ticket { send: send.object(), channel, source, position, is_held: false, is_released: false });
     ANY_LIVE.set(true);
     Ok(Request::own(to.comm.handle(), Synchronous { send, ticket }))
 }
@@ -157,7 +163,14 @@ pub fn all_holds_have_arrived() -> bool {
 pub fn take_holds() -> Result<()> {
     loop {
         let (mut found, mut message, mut ticket) = (0i32, Real::default(), 0u64);
-        real::Improbe(abi::ANY_SOURCE, service_tag::HOLD, JOB.service.get(), &mut found, &mut message, abi::STATUS_IGNORE)?;
+        real::Improbe(
+            abi::ANY_SOURCE,
+            service_tag::HOLD,
+            JOB.service.get(),
+            &mut found,
+            &mut message,
+            abi::STATUS_IGNORE,
+        )?;
         if found == 0 {
             return Ok(());
         }

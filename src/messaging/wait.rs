@@ -23,7 +23,8 @@ impl Awaited {
     }
 
     pub fn requests<'a>(requests: impl Iterator<Item = &'a Object<Request>>) -> Self {
-        let pending: Vec<_> = requests.filter(|request| request.outcome().is_none() && !request.is_inactive()).collect();
+        let pending: Vec<_> =
+            requests.filter(|request| request.outcome().is_none() && !request.is_inactive()).collect();
         let gid = pending.first().and_then(|request| Comm::find(request.comm).ok()).map(|comm| comm.gid());
         // The clocks already draw the other members into a collective.
         let needs_peer = pending.into_iter().filter(|request| !matches!(request.work, Work::Collective { .. }));
@@ -85,5 +86,6 @@ pub fn polled_in_vain() {
 /// Lets the engine move other ranks' traffic along.
 pub fn drive_engine() {
     let (mut found, tag) = (0i32, service_tag::NEVER_SENT);
-    let _only_its_progress_matters = real::Iprobe(abi::ANY_SOURCE, tag, JOB.service.get(), &mut found, abi::STATUS_IGNORE);
+    let _only_its_progress_matters =
+        real::Iprobe(abi::ANY_SOURCE, tag, JOB.service.get(), &mut found, abi::STATUS_IGNORE);
 }

@@ -163,7 +163,8 @@ impl Comm {
             comm
         };
         Self::table().predefine(abi::comm::COMM_WORLD, describe(0, WorldRank(0), everyone.clone(), "MPI_COMM_WORLD"));
-        Self::table().predefine(abi::comm::COMM_SELF, describe(1, rank, Members::consecutive(rank, 1), "MPI_COMM_SELF"));
+        Self::table()
+            .predefine(abi::comm::COMM_SELF, describe(1, rank, Members::consecutive(rank, 1), "MPI_COMM_SELF"));
         let control = Ref::new(duplicate(JOB.service.get())?, describe(2, WorldRank(0), everyone, "Stillpoint's own"));
         CONTROL.get_or_init(|| control);
         let keyvals = [abi::TAG_UB, abi::HOST, abi::IO, abi::UNIVERSE_SIZE, abi::APPNUM];

@@ -22,9 +22,15 @@ pub struct Request {
 }
 
 pub enum Work {
-    Send { to: WorldRank },
+    Send {
+        to: WorldRank,
+    },
     Receive(Receive),
-    Collective { _comm: Ref<Comm>, calls_program: bool, _arguments: Option<Box<dyn Any>> },
+    Collective {
+        _comm: Ref<Comm>,
+        calls_program: bool,
+        _arguments: Option<Box<dyn Any>>,
+    },
     /// Completes by itself, and is not counted: the receipt of a message that was counted when it was matched.
     Transfer,
     Persistent(Box<Persistent>),

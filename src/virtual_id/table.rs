@@ -128,9 +128,11 @@ impl<T: Kind> Table<T> {
 
     /// Tries the next multiplier.
     fn hash_apart(&self, handles: &[Option<Handle>]) -> bool {
-        self.multiplier.set(self.multiplier.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(0x9E37_79B9_7F4A_7C15));
+        self.multiplier
+            .set(self.multiplier.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(0x9E37_79B9_7F4A_7C15));
         self.positions.iter().for_each(|position| position.set(0));
-        let mut known = handles.iter().enumerate().skip(1).filter_map(|(position, handle)| Some((position, (*handle)?)));
+        let mut known =
+            handles.iter().enumerate().skip(1).filter_map(|(position, handle)| Some((position, (*handle)?)));
         known.all(|(position, handle)| self.position(handle).replace(position as u8) == 0)
     }
 

@@ -23,8 +23,17 @@ fn begin(comm: &Object<Comm>, start: &impl Fn(&Object<Comm>, &mut Real) -> Resul
 }
 
 #[inline(always)]
-fn pending(engine: Real, comm: &'static Object<Comm>, calls_program: bool, arguments: Option<Box<dyn Any>>) -> Ref<Request> {
-    Request::in_engine(engine, comm.handle(), Work::Collective { _comm: comm.share(), calls_program, _arguments: arguments })
+fn pending(
+    engine: Real,
+    comm: &'static Object<Comm>,
+    calls_program: bool,
+    arguments: Option<Box<dyn Any>>,
+) -> Ref<Request> {
+    Request::in_engine(
+        engine,
+        comm.handle(),
+        Work::Collective { _comm: comm.share(), calls_program, _arguments: arguments },
+    )
 }
 
 #[inline(always)]

@@ -20,7 +20,11 @@ fn active(handle: Handle) -> Result<Option<&'static Object<Request>>> {
 
 /// Gives the program a complete request's status, and takes its handle back.
 #[inline(always)]
-fn conclude<const FREES: bool>(place: Pointer<Handle>, request: &'static Object<Request>, status: Status) -> Result<Status> {
+fn conclude<const FREES: bool>(
+    place: Pointer<Handle>,
+    request: &'static Object<Request>,
+    status: Status,
+) -> Result<Status> {
     if status.error != 0 || matches!(request.work, Work::Persistent(_) | Work::Own(_)) {
         return conclude_unusual::<FREES>(place, request, status);
     }
@@ -62,7 +66,12 @@ pub fn wait(place: Pointer<Handle>, status: Statuses) -> Result<()> {
 }
 
 #[inline(always)]
-fn test_one<const FREES: bool>(handle: Handle, place: Pointer<Handle>, flag: Pointer<i32>, status: Statuses) -> Result<()> {
+fn test_one<const FREES: bool>(
+    handle: Handle,
+    place: Pointer<Handle>,
+    flag: Pointer<i32>,
+    status: Statuses,
+) -> Result<()> {
     let Some(request) = active(handle)? else { return flag.write(1).and_then(|()| status.report_empty()) };
     let outcome = request.poll();
     flag.write(i32::from(outcome.is_some()))?;
@@ -162,7 +171,12 @@ impl Requests {
         status.report_empty()
     }
 
-    fn conclude_some<const FREES: bool>(self, count: Pointer<i32>, indices: Pointer<i32>, statuses: Statuses) -> Result<()> {
+    fn conclude_some<const FREES: bool>(
+        self,
+        count: Pointer<i32>,
+        indices: Pointer<i32>,
+        statuses: Statuses,
+    ) -> Result<()> {
         count.write(abi::UNDEFINED)?;
         if self.active().next().is_none() {
             return Ok(());
@@ -188,7 +202,12 @@ pub fn waitall(count: i32, handles: Pointer<Handle>, statuses: Statuses) -> Resu
     requests.conclude_all::<true>(statuses)
 }
 
-pub fn testall<const FREES: bool>(count: i32, handles: Pointer<Handle>, flag: Pointer<i32>, statuses: Statuses) -> Result<()> {
+pub fn testall<const FREES: bool>(
+    count: i32,
+    handles: Pointer<Handle>,
+    flag: Pointer<i32>,
+    statuses: Statuses,
+) -> Result<()> {
     let requests = Requests::new(count, handles)?;
     let is_done = requests.test(Requests::are_all_complete);
     flag.write(i32::from(is_done))?;
@@ -214,7 +233,13 @@ pub fn testany<const FREES: bool>(
     if is_done { requests.conclude_any::<FREES>(which, status) } else { which.write(abi::UNDEFINED) }
 }
 
-pub fn waitsome(count: i32, handles: Pointer<Handle>, done: Pointer<i32>, indices: Pointer<i32>, statuses: Statuses) -> Result<()> {
+pub fn waitsome(
+    count: i32,
+    handles: Pointer<Handle>,
+    done: Pointer<i32>,
+    indices: Pointer<i32>,
+    statuses: Statuses,
+) -> Result<()> {
     let requests = Requests::new(count, handles)?;
     // Polled even if one is complete already: the call promises not to starve the others.
     batch::poll(requests.active());

@@ -102,16 +102,25 @@ pub fn from_group(members: &Members, tag: i32, errhandler: Ref<Errhandler>, on_o
     if members.own_rank().is_none() {
         return Ok(Comm::null());
     }
-    construct(None, errhandler, |_| on_one_host, |new| {
-        real::Comm_create_group(JOB.service.get(), members.to_engine()?.0, tag, new)
-    })
+    construct(
+        None,
+        errhandler,
+        |_| on_one_host,
+        |new| real::Comm_create_group(JOB.service.get(), members.to_engine()?.0, tag, new),
+    )
 }
 
 pub fn split(parent: &Object<Comm>, color: i32, key: i32, new: Pointer<Handle>) -> Result<()> {
     derive(parent, new, |new| real::Comm_split(parent, color, key, new))
 }
 
-pub fn split_type(parent: &Object<Comm>, kind: i32, key: i32, info: Option<&Object<Info>>, new: Pointer<Handle>) -> Result<()> {
+pub fn split_type(
+    parent: &Object<Comm>,
+    kind: i32,
+    key: i32,
+    info: Option<&Object<Info>>,
+    new: Pointer<Handle>,
+) -> Result<()> {
     new.check()?;
     let info = Info::copy_of(info);
     let shares_host = |shape: &Shape| shape.local.iter().all(|member| JOB.host.borrow().contains(&member));

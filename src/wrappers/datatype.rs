@@ -19,7 +19,11 @@ pub fn if_valid(handle: Word) -> Option<&'static Object<Datatype>> {
     Datatype::find(Handle::from_word(handle)).ok()
 }
 
-pub fn construct(new: Pointer<Handle>, parts: Vec<Ref<Datatype>>, make: impl Fn(&mut Real) -> Result<()> + 'static) -> Result<()> {
+pub fn construct(
+    new: Pointer<Handle>,
+    parts: Vec<Ref<Datatype>>,
+    make: impl Fn(&mut Real) -> Result<()> + 'static,
+) -> Result<()> {
     new.check()?;
     new.write(Datatype::derive(parts, make)?.give())
 }
@@ -30,7 +34,7 @@ pub fn dup(original: &'static Object<Datatype>, new: Pointer<Handle>) -> Result<
     if original.is_committed() {
         copy.commit()?;
     }
-    original.copy_attributes(&copy).inspect_err(|_| drop(copy.delete_attributes()))?;
+    original.copy_attributes(&copy).inspect_err(|_| copy.delete_attributes().unwrap_or_default())?;
     new.write(copy.give())
 }
 
@@ -93,7 +97,12 @@ pub fn hand_out(datatype: &Ref<Datatype>) -> Handle {
 }
 
 /// The engine gives the numbers. The types that it gives stand for the descriptor's parts, in order.
-fn decode(datatype: &Datatype, room: i64, types: Pointer<Handle>, ask: impl FnOnce(&mut [Real]) -> Result<()>) -> Result<()> {
+fn decode(
+    datatype: &Datatype,
+    room: i64,
+    types: Pointer<Handle>,
+    ask: impl FnOnce(&mut [Real]) -> Result<()>,
+) -> Result<()> {
     require(room >= datatype.parts.len() as i64, abi::ERR_ARG)?;
     let mut engine = vec![Datatype::engine_null(); datatype.parts.len()];
     ask(&mut engine)?;
@@ -133,7 +142,17 @@ pub fn large_contents(
 ) -> Result<()> {
     decode(datatype, most_types, types, |types| {
         let length = types.len();
-        real::Type_get_contents_c(datatype, most_integers, most_addresses, most_counts, length, integers, addresses, counts, types)
+        real::Type_get_contents_c(
+            datatype,
+            most_integers,
+            most_addresses,
+            most_counts,
+            length,
+            integers,
+            addresses,
+            counts,
+            types,
+        )
     })
 }
 

@@ -55,7 +55,9 @@ fn add(class: Option<i32>, new: Pointer<i32>) -> Result<()> {
     LAST_USED.set(code);
     ADDED.borrow_mut().insert(code, Added { class: class.unwrap_or(code), text: Vec::new() });
     // In place, since the program may hold a pointer to it.
-    if let Value::Int(last) = ENVIRONMENT.borrow_mut().entry(abi::LASTUSEDCODE).or_default().get_or_insert(Value::int(0)) {
+    if let Value::Int(last) =
+        ENVIRONMENT.borrow_mut().entry(abi::LASTUSEDCODE).or_default().get_or_insert(Value::int(0))
+    {
         last.set(code);
     }
     Ok(())

@@ -37,7 +37,10 @@ impl Owner {
             Errhandler::Program(handler) => gate::outside(|| handler(self.handle, error.code())),
             Errhandler::Fatal => {
                 let status = error_codes::class_of(error.code()).ok().filter(|class| (1..128).contains(class));
-                life::abort(&format!("{call} failed: {}", error_codes::describe(error)), status.unwrap_or(abi::ERR_OTHER))
+                life::abort(
+                    &format!("{call} failed: {}", error_codes::describe(error)),
+                    status.unwrap_or(abi::ERR_OTHER),
+                )
             }
         }
     }
@@ -74,7 +77,10 @@ pub fn create_handler(function: Word, new: Pointer<Handle>) -> Result<()> {
     type Function = extern "C-unwind" fn(&mut Handle, &mut i32, *const u8, *const u8);
     // SAFETY: the standard gives the argument this type, and null becomes `None`.
     let function = unsafe { std::mem::transmute::<Word, Option<Function>>(function) }.ok_or(Error::ARG)?;
-    give_handler(move |mut object, mut code| function(&mut object, &mut code, c"".as_ptr().cast(), std::ptr::null()), new)
+    give_handler(
+        move |mut object, mut code| function(&mut object, &mut code, c"".as_ptr().cast(), std::ptr::null()),
+        new,
+    )
 }
 
 pub fn give_handler(handler: impl Fn(Handle, i32) + 'static, new: Pointer<Handle>) -> Result<()> {

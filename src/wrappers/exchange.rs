@@ -29,7 +29,8 @@ impl Exchange {
     }
 
     fn wait(self, status: Statuses) -> Result<()> {
-        status.report(wait::until(|| self.poll(), || wait::Awaited::requests([&*self.send, &*self.receive].into_iter())))
+        status
+            .report(wait::until(|| self.poll(), || wait::Awaited::requests([&*self.send, &*self.receive].into_iter())))
     }
 
     fn give(self, request: Pointer<Handle>) -> Result<()> {

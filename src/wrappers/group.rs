@@ -72,8 +72,12 @@ fn listed(group: &Group, count: i32, ranks: Pointer<i32>) -> Result<Vec<WorldRan
 
 fn ranged(group: &Group, count: i32, ranges: Pointer<Range>) -> Result<Vec<WorldRank>> {
     let ranges = ranges.slice(length(count).or(Err(Error::ARG))?)?.iter().map(|range| range.map(i64::from));
-    require(ranges.clone().all(|[first, last, stride]| stride != 0 && (last - first) * stride.signum() >= 0), abi::ERR_ARG)?;
-    let ranks = |[first, last, stride]: [i64; 3]| (0..=(last - first) / stride).map(move |step| (first + step * stride) as i32);
+    require(
+        ranges.clone().all(|[first, last, stride]| stride != 0 && (last - first) * stride.signum() >= 0),
+        abi::ERR_ARG,
+    )?;
+    let ranks =
+        |[first, last, stride]: [i64; 3]| (0..=(last - first) / stride).map(move |step| (first + step * stride) as i32);
     select(group, ranges.flat_map(ranks))
 }
 

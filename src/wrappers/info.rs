@@ -59,7 +59,12 @@ pub fn delete(info: &Object<Info>, name: Pointer<u8>) -> Result<()> {
     Ok(())
 }
 
-fn if_found(info: &Info, name: Pointer<u8>, flag: Pointer<i32>, report: impl FnOnce(CString) -> Result<()>) -> Result<()> {
+fn if_found(
+    info: &Info,
+    name: Pointer<u8>,
+    flag: Pointer<i32>,
+    report: impl FnOnce(CString) -> Result<()>,
+) -> Result<()> {
     let value = info.get(key(name)?);
     flag.write(i32::from(value.is_some()))?;
     value.map_or(Ok(()), report)
@@ -70,7 +75,13 @@ pub fn get(info: &Object<Info>, name: Pointer<u8>, room: i32, value: Pointer<u8>
     if_found(info, name, flag, |found| value.write_text(found.as_bytes(), room).map(drop))
 }
 
-pub fn get_string(info: &Object<Info>, name: Pointer<u8>, size: Pointer<i32>, value: Pointer<u8>, flag: Pointer<i32>) -> Result<()> {
+pub fn get_string(
+    info: &Object<Info>,
+    name: Pointer<u8>,
+    size: Pointer<i32>,
+    value: Pointer<u8>,
+    flag: Pointer<i32>,
+) -> Result<()> {
     let room = usize::try_from(size.read()?).or(Err(Error::ARG))?;
     if_found(info, name, flag, |found| {
         room.checked_sub(1).map(|room| value.write_text(found.as_bytes(), room)).transpose()?;

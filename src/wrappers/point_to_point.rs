@@ -34,7 +34,14 @@ type DatatypeArgument = &'static Object<Datatype>;
 type CommArgument = &'static Object<Comm>;
 
 #[inline(always)]
-pub fn send(buffer: Word, count: i64, datatype: DatatypeArgument, rank: i32, tag: i32, comm: CommArgument) -> Result<()> {
+pub fn send(
+    buffer: Word,
+    count: i64,
+    datatype: DatatypeArgument,
+    rank: i32,
+    tag: i32,
+    comm: CommArgument,
+) -> Result<()> {
     send::blocking(Span { buffer, count, datatype }, Envelope { rank, tag, comm })
 }
 

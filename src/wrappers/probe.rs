@@ -40,7 +40,13 @@ fn claim(from: Envelope) -> Result<Option<(Handle, Status)>> {
     }))
 }
 
-pub fn mprobe(rank: i32, tag: i32, comm: &'static Object<Comm>, message: Pointer<Handle>, status: Statuses) -> Result<()> {
+pub fn mprobe(
+    rank: i32,
+    tag: i32,
+    comm: &'static Object<Comm>,
+    message: Pointer<Handle>,
+    status: Statuses,
+) -> Result<()> {
     message.check()?;
     let (handle, found) = until_found(Envelope { rank, tag, comm }, claim)?;
     message.write(handle).and_then(|()| status.report(found))

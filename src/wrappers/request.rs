@@ -15,8 +15,8 @@ pub fn free(place: Pointer<Handle>) -> Result<()> {
     let released = match &request.work {
         Work::Own(operation) => operation.release(),
         Work::Persistent(persistent) => {
-            persistent.active.take().map(orphans::adopt);
-            persistent.private.as_deref().map(communicator::retire);
+            persistent.active.take().into_iter().for_each(orphans::adopt);
+            persistent.private.iter().for_each(|private| communicator::retire(private));
             return Ok(());
         }
         _ => Ok(()),

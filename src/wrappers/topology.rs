@@ -23,7 +23,14 @@ pub fn cart_sub(parent: &Object<Comm>, kept: Word, new: Pointer<Handle>) -> Resu
     derive(parent, new, |new| real::Cart_sub(parent, kept, new))
 }
 
-pub fn graph_create(parent: &Object<Comm>, nodes: i32, index: Word, edges: Word, reorder: i32, new: Pointer<Handle>) -> Result<()> {
+pub fn graph_create(
+    parent: &Object<Comm>,
+    nodes: i32,
+    index: Word,
+    edges: Word,
+    reorder: i32,
+    new: Pointer<Handle>,
+) -> Result<()> {
     derive(parent, new, |new| real::Graph_create(parent, nodes, index, edges, reorder, new))
 }
 
@@ -60,7 +67,18 @@ pub fn dist_graph_create_adjacent(
     let info = Info::copy_of(info);
     derive(parent, new, |new| {
         let ([from, to], info) = ([source_weights, destination_weights].map(Weights::translate), info.to_engine()?);
-        real::Dist_graph_create_adjacent(parent, in_degree, sources, from, out_degree, destinations, to, info.0, reorder, new)
+        real::Dist_graph_create_adjacent(
+            parent,
+            in_degree,
+            sources,
+            from,
+            out_degree,
+            destinations,
+            to,
+            info.0,
+            reorder,
+            new,
+        )
     })
 }
 
