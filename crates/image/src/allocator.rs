@@ -1,87 +1,163 @@
 //! An allocator for code that runs while the program's threads are frozen.
 //!
-//! It shares no lock and no memory with libc's `malloc`, and gets its pages by raw system calls. No frozen thread holds
-//! its lock: a thread that is inside it declines to freeze until it has left.
+//! It shares no lock and no memory with libc's `malloc`. The heap is one range that holds its own bookkeeping, so a copy
+//! of it taken under the lock is consistent. The thread that writes an image uses a second heap that is never saved.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::cell::UnsafeCell;
+use std::arch::asm;
+use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use dlmalloc::Dlmalloc;
-use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::sys;
+use crate::layout::{HEAP_LIMIT, HEAP_STARTS, SCRATCH};
+use crate::sys::{self, PAGE};
 
+/// A process that saves itself must have this as its global allocator.
 pub struct Allocator;
 
 impl Allocator {
     /// While on, freed memory is zeroed, so that no secret that passed through it reaches an image.
     pub fn wipe_freed(wipe: bool) {
-        WIPE_FREED.store(wipe, Ordering::Relaxed);
+        WIPE_FREED.store(wipe, Relaxed);
     }
 }
 
 static WIPE_FREED: AtomicBool = AtomicBool::new(false);
-static HEAP: Heap = Heap { lock: AtomicU32::new(FREE), chunks: UnsafeCell::new(Dlmalloc::new_with_allocator(Pages)) };
+static LOCK: AtomicU32 = AtomicU32::new(FREE);
+static MAIN_HEAP: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
+static SCRATCH_HEAP: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
+/// The thread pointer of the thread that allocates from the scratch heap, or 0.
+static SCRATCH_USER: AtomicUsize = AtomicUsize::new(0);
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
+/// The first page of a heap.
 struct Heap {
-    lock: AtomicU32,
-    chunks: UnsafeCell<Dlmalloc<Pages>>,
+    end: AtomicUsize,
+    chunks: Dlmalloc<Pages>,
 }
 
-// SAFETY: `chunks` is reached only through `locked`.
-unsafe impl Sync for Heap {}
+impl Heap {
+    fn create(start: usize) -> Option<*mut Heap> {
+        const { assert!(size_of::<Heap>() <= PAGE) };
+        sys::map_fresh(start..start + PAGE).ok()?;
+        let heap = ptr::with_exposed_provenance_mut::<Heap>(start);
+        // SAFETY: the page is fresh, and outlives every use of the heap.
+        unsafe {
+            let chunks = Dlmalloc::new_with_allocator(Pages { end: &(*heap).end });
+            heap.write(Heap { end: AtomicUsize::new(start + PAGE), chunks });
+        }
+        Some(heap)
+    }
+}
 
-/// Runs `work`, which must not allocate, while no thread is inside the allocator.
+/// Runs `work` while no thread is inside the main heap. `work` may allocate only from the scratch heap.
 pub(crate) fn while_idle<R>(work: impl FnOnce() -> R) -> R {
-    if HEAP.lock.compare_exchange(FREE, HELD, Ordering::Acquire, Ordering::Relaxed).is_err() {
-        while HEAP.lock.swap(CONTENDED, Ordering::Acquire) != FREE {
-            sys::futex_wait(&HEAP.lock, CONTENDED, None);
+    if LOCK.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+        while LOCK.swap(CONTENDED, Acquire) != FREE {
+            sys::futex_wait(&LOCK, CONTENDED, None);
         }
     }
     let result = work();
-    if HEAP.lock.swap(FREE, Ordering::Release) == CONTENDED {
-        sys::futex_wake_all(&HEAP.lock);
+    if LOCK.swap(FREE, Release) == CONTENDED {
+        sys::futex_wake_all(&LOCK);
     }
     result
 }
 
-fn locked<R>(work: impl FnOnce(&mut Dlmalloc<Pages>) -> R) -> R {
-    // SAFETY: the lock is held.
-    while_idle(|| work(unsafe { &mut *HEAP.chunks.get() }))
+/// The addresses that the main heap may grow into, if this is the global allocator.
+pub(crate) fn heap_span() -> Option<Range<usize>> {
+    let probe = std::hint::black_box(Box::new(0u8));
+    let start = MAIN_HEAP.load(Relaxed) as usize;
+    Some(start..start + HEAP_LIMIT).filter(|span| start != 0 && span.contains(&(&raw const *probe as usize)))
 }
 
-// SAFETY: dlmalloc keeps the contract; each call has it alone.
+/// The main heap's pages. They are stable inside [`while_idle`].
+pub(crate) fn heap_pages() -> Range<usize> {
+    let heap = MAIN_HEAP.load(Relaxed);
+    // SAFETY: a heap is never unmapped, and `heap_span` has shown that this one exists.
+    heap as usize..unsafe { (*heap).end.load(Relaxed) }
+}
+
+/// Runs `work` with this thread's allocations in a new heap at `start`, which lies in [`SCRATCH`].
+///
+/// # Safety
+/// `work` must free nothing of the main heap. What it allocates must be gone before `SCRATCH` is unmapped.
+pub(crate) unsafe fn with_scratch_heap<R>(start: usize, work: impl FnOnce() -> R) -> Option<R> {
+    SCRATCH_HEAP.store(Heap::create(start)?, Relaxed);
+    SCRATCH_USER.store(thread_pointer(), Relaxed);
+    let result = work();
+    SCRATCH_USER.store(0, Relaxed);
+    Some(result)
+}
+
+/// An image catches these words in the middle of its own writing.
+pub(crate) fn reset_after_restore() {
+    LOCK.store(FREE, Relaxed);
+    SCRATCH_USER.store(0, Relaxed);
+}
+
+fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer at its own address.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+fn main_heap() -> Option<*mut Heap> {
+    if MAIN_HEAP.load(Relaxed).is_null() {
+        let start = HEAP_STARTS.start + sys::random() as usize % HEAP_STARTS.len() / PAGE * PAGE;
+        MAIN_HEAP.store(Heap::create(start)?, Relaxed);
+    }
+    Some(MAIN_HEAP.load(Relaxed))
+}
+
+// SAFETY: dlmalloc keeps the contract. The lock guards the main heap, and only one thread uses the scratch heap.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's contract is dlmalloc's.
-        locked(|heap| unsafe { heap.malloc(layout.size(), layout.align()) })
+        // SAFETY: this thread has the heap alone.
+        let allocate = |heap: *mut Heap| unsafe { (*heap).chunks.malloc(layout.size(), layout.align()) };
+        if SCRATCH_USER.load(Relaxed) == thread_pointer() {
+            allocate(SCRATCH_HEAP.load(Relaxed))
+        } else {
+            while_idle(|| main_heap().map_or(ptr::null_mut(), allocate))
+        }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if WIPE_FREED.load(Ordering::Relaxed) {
+        // SAFETY: this thread has the heap alone, and the block came from it.
+        let free = |heap: *mut Heap| unsafe { (*heap).chunks.free(block, layout.size(), layout.align()) };
+        if SCRATCH.contains(&(block as usize)) {
+            return free(SCRATCH_HEAP.load(Relaxed));
+        }
+        if WIPE_FREED.load(Relaxed) {
             // SAFETY: the block is still the caller's.
             unsafe { libc::explicit_bzero(block.cast(), layout.size()) };
         }
-        // SAFETY: the caller's contract is dlmalloc's.
-        locked(|heap| unsafe { heap.free(block, layout.size(), layout.align()) });
+        while_idle(|| free(MAIN_HEAP.load(Relaxed)));
     }
 }
 
-struct Pages;
+/// Grows and shrinks a heap at its end, so that dlmalloc sees one segment.
+struct Pages {
+    end: &'static AtomicUsize,
+}
 
-// SAFETY: every segment is a fresh anonymous mapping.
+// SAFETY: what it hands out is freshly mapped.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        // SAFETY: the kernel picks the address.
-        let mapped =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) };
-        mapped.map_or((ptr::null_mut(), 0, 0), |start| (start.cast(), size, 0))
+        let start = self.end.load(Relaxed);
+        let room = HEAP_LIMIT - (start - (&raw const *self.end as usize) / PAGE * PAGE);
+        if size > room || sys::map_fresh(start..start + size).is_err() {
+            return (ptr::null_mut(), 0, 0);
+        }
+        self.end.store(start + size, Relaxed);
+        (ptr::with_exposed_provenance_mut(start), size, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
@@ -93,8 +169,13 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 
     fn free(&self, start: *mut u8, size: usize) -> bool {
-        // SAFETY: dlmalloc has no chunk left in the range.
-        unsafe { mm::munmap(start.cast(), size) }.is_ok()
+        let start = start as usize;
+        let at_end = self.end.compare_exchange(start + size, start, Relaxed, Relaxed).is_ok();
+        if at_end {
+            // SAFETY: dlmalloc has no chunk left there.
+            unsafe { sys::unmap(start..start + size) };
+        }
+        at_end
     }
 
     fn can_release_part(&self, _: u32) -> bool {
@@ -106,6 +187,6 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 
     fn page_size(&self) -> usize {
-        sys::PAGE
+        PAGE
     }
 }

@@ -1,12 +1,109 @@
 //! Raw system calls. They take no lock, leave `errno` alone and bypass the hooks that UCX plants in libc.
-use rustix::thread::futex;
+
+use std::arch::asm;
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
+use std::{fs, io, ptr};
+
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::thread::futex;
+
 pub const PAGE: usize = 4096;
+pub const ARCH_SET_GS: usize = 0x1001;
+pub const ARCH_SET_FS: usize = 0x1002;
+pub const ARCH_GET_FS: usize = 0x1003;
+pub const ARCH_GET_GS: usize = 0x1004;
+
+/// # Safety
+/// As for the call itself.
+pub unsafe fn call<const N: usize>(number: i64, given: [usize; N]) -> Result<usize, Errno> {
+    let mut arguments = [0; 6];
+    arguments[..N].copy_from_slice(&given);
+    let result: isize;
+    // SAFETY: the kernel's calling convention; the effects are the caller's business.
+    unsafe {
+        asm!("syscall", inlateout("rax") number as isize => result, in("rdi") arguments[0], in("rsi") arguments[1],
+            in("rdx") arguments[2], in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    if (-4095..0).contains(&result) { Err(Errno::from_raw_os_error(-result as i32)) } else { Ok(result as usize) }
+}
+
 pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
     let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
+    // Every caller checks its condition again, whatever ended the wait.
     let _ = futex::wait(word, futex::Flags::PRIVATE, expected, timeout.as_ref());
 }
-pub fn futex_wake_all(word: &AtomicU32) {
-    let _ = futex::wake(word, futex::Flags::PRIVATE, i32::MAX as u32);
+
+/// Takes an address, as the waiter may be gone with its word by now.
+pub fn futex_wake_all(word: *const AtomicU32) {
+    let operation = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: a private wake does not touch the word.
+    let _ = unsafe { call(libc::SYS_futex, [word as usize, operation, i32::MAX as usize]) };
+}
+
+pub fn thread_id() -> i32 {
+    rustix::thread::gettid().as_raw_nonzero().get()
+}
+
+pub fn process_id() -> i32 {
+    rustix::process::getpid().as_raw_nonzero().get()
+}
+
+/// The monotonic clock in nanoseconds, read without the vDSO.
+pub fn now() -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel writes one timespec, and has this clock.
+    let _ = unsafe { call(libc::SYS_clock_gettime, [libc::CLOCK_MONOTONIC as usize, &raw mut time as usize]) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// Maps zeroed, writable memory exactly there, if nothing else is.
+pub fn map_fresh(range: Range<usize>) -> Result<(), Errno> {
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
+    let start = ptr::with_exposed_provenance_mut(range.start);
+    // SAFETY: it replaces nothing.
+    unsafe { mm::mmap_anonymous(start, range.len(), ProtFlags::READ | ProtFlags::WRITE, flags) }.map(drop)
+}
+
+/// # Safety
+/// Nothing may use the range afterwards.
+pub unsafe fn unmap(range: Range<usize>) {
+    // SAFETY: the caller's promise. It fails only for an empty range.
+    let _ = unsafe { call(libc::SYS_munmap, [range.start, range.len()]) };
+}
+
+/// The names in a directory of /proc that are numbers. Unlike `read_dir`, it does not call `malloc`.
+pub fn numbered_entries(directory: &str) -> Result<Vec<i32>, Errno> {
+    let directory = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut numbers = Vec::new();
+    for entry in Dir::new(directory)? {
+        numbers.extend(entry?.file_name().to_str().ok().and_then(|name| name.parse::<i32>().ok()));
+    }
+    Ok(numbers)
+}
+
+/// A file of /proc or /sys, which may hold names that are not UTF-8.
+pub fn read_text(path: impl AsRef<std::path::Path>) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(PAGE);
+    io::Read::read_to_end(&mut fs::File::open(path)?, &mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The word after `key`, in text whose lines each begin with a key.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        (words.next() == Some(key)).then(|| words.next()).flatten()
+    })
+}
+
+pub fn random() -> u64 {
+    let mut bytes = [0; 8];
+    // Callers want only to spread out, and cope with a clash.
+    let _ = rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::NONBLOCK);
+    u64::from_ne_bytes(bytes)
 }

@@ -1,0 +1,69 @@
+//! Why a save or a restore failed. Making an error calls nothing of libc; displaying one does.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::descriptors;
+
+/// Display it only after the thaw: the text of an `errno` comes from libc.
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum Error {
+    #[error("{file} is damaged: {problem}")]
+    Damaged { file: String, problem: String },
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot {action}: {}", io::Error::from_raw_os_error(*errno))]
+    System { action: String, errno: i32 },
+    #[error(transparent)]
+    #[serde(skip)]
+    Descriptors(#[from] descriptors::Error),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Damaged data, so that an older checkpoint may do, as opposed to a refusal.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
+    pub(crate) fn damaged(file: &Path, problem: impl Into<String>) -> Self {
+        Self::Damaged { file: file.display().to_string(), problem: problem.into() }
+    }
+
+    /// Sorts a failure to read a file of the checkpoint into damage and the rest.
+    pub(crate) fn reading(file: &Path, error: io::Error) -> Self {
+        match (error.kind(), error.raw_os_error()) {
+            (io::ErrorKind::NotFound, _) => Self::damaged(file, "it is missing"),
+            (io::ErrorKind::UnexpectedEof, _) => Self::damaged(file, "it is truncated"),
+            (io::ErrorKind::IsADirectory, _) => Self::damaged(file, "it is a directory"),
+            (_, Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN)) => Self::damaged(file, "the disk cannot read it"),
+            _ => Self::system(format!("read {}", file.display()), error),
+        }
+    }
+
+    fn system(action: String, error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(errno) => Self::System { action, errno },
+            None => Self::Refused(format!("cannot {action}: {error}")),
+        }
+    }
+}
+
+/// Names the action that a system call's error interrupted.
+pub(crate) trait Attempt<T> {
+    fn to(self, action: &str) -> Result<T>;
+    fn to_file(self, verb: &str, file: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Attempt<T> for Result<T, E> {
+    fn to(self, action: &str) -> Result<T> {
+        self.map_err(|error| Error::system(action.to_owned(), error.into()))
+    }
+
+    fn to_file(self, verb: &str, file: &Path) -> Result<T> {
+        self.map_err(|error| Error::system(format!("{verb} {}", file.display()), error.into()))
+    }
+}

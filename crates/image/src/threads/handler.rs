@@ -1,0 +1,179 @@
+//! The handler of the freezing signal.
+//!
+//! The signal is the one with which glibc spreads `setuid` to all threads, so no program can block it or wait for it
+//! through libc. Ours are told apart by their sender's fields, and the others go to glibc's handler.
+
+use std::arch::{global_asm, naked_asm};
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::io::Errno;
+
+use super::FREEZE_SIGNAL;
+use super::frame::{Frame, Layouts, RAX, RIP, RSP};
+use super::interrupted::{self, Continuation};
+use super::parked::Parked;
+use crate::glibc::Glibc;
+use crate::signals::{self, Action, Info};
+use crate::sys;
+
+const SA_RESTORER: u64 = 0x0400_0000;
+/// Values of `Info::user`.
+const FREEZE: u32 = 0x5350_465a;
+const TRANSPLANT: u32 = 0x5350_5450;
+
+static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+/// The handler stays for good, since a signal can arrive after its freeze has given up.
+pub fn install() -> Result<(), Errno> {
+    let handler = enter as *const () as usize;
+    let former = signals::action(FREEZE_SIGNAL).handler;
+    if former != handler && former > libc::SIG_IGN {
+        GLIBC_HANDLER.store(former, Ordering::Relaxed);
+    }
+    let flags = (libc::SA_SIGINFO | libc::SA_RESTART) as u64 | SA_RESTORER;
+    // Unwinders look for a function at the byte before a return address.
+    let restorer = return_from_signal as *const () as usize + 1;
+    // SAFETY: both addresses are code written for these roles.
+    unsafe { signals::set_action(FREEZE_SIGNAL, &Action { handler, flags, restorer, mask: signals::ALL }) }
+}
+
+pub fn ask_to_freeze(thread: i32) -> Result<(), Errno> {
+    send(thread, FREEZE, 0)
+}
+
+fn send(thread: i32, purpose: u32, value: usize) -> Result<(), Errno> {
+    let sender = sys::process_id();
+    let info = Info { signal: FREEZE_SIGNAL, code: libc::SI_QUEUE, sender, user: purpose, value, ..Info::default() };
+    signals::send_to_thread(thread, &info)
+}
+
+/// Unwinders know a signal frame by these exact instructions.
+#[unsafe(naked)]
+unsafe extern "C" fn return_from_signal() {
+    naked_asm!("nop", ".byte 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0 # mov rax, SYS_rt_sigreturn", "syscall")
+}
+
+const FRAME_BYTES: usize = size_of::<Continuation>().next_multiple_of(16) + 8;
+
+// A continued wait runs here, in assembly and before the return from the signal: `restart_syscall` works only until then,
+// and `pthread_cancel` has to unwind through it. A second freeze during the wait drops its own frame and comes back to
+// the first one's, so a long sleep does not pile up frames.
+global_asm!(
+    ".pushsection .text.stillpoint_freeze, \"ax\"",
+    ".globl stillpoint_freeze_enter, stillpoint_freeze_unmasked, stillpoint_freeze_waited",
+    ".hidden stillpoint_freeze_enter, stillpoint_freeze_unmasked, stillpoint_freeze_waited",
+    "stillpoint_freeze_enter:",
+    ".cfi_startproc",
+    "sub rsp, {frame_bytes}",
+    ".cfi_adjust_cfa_offset {frame_bytes}",
+    "mov rcx, rsp",
+    "call {handle}",
+    "mov rsp, rax",
+    "cmp qword ptr [rsp + {number}], {no_call}",
+    "je 2f",
+    "mov rbx, [rsp + {frame}]",
+    "mov edi, {set_mask}; lea rsi, [rbx + {mask}]; xor edx, edx; mov r10d, 8; mov eax, {sigprocmask}",
+    "syscall",
+    "stillpoint_freeze_unmasked:",
+    "mov rax, [rsp + {number}]",
+    "mov rdi, [rsp + {arguments}]; mov rsi, [rsp + {arguments} + 8]; mov rdx, [rsp + {arguments} + 16]",
+    "mov r10, [rsp + {arguments} + 24]; mov r8, [rsp + {arguments} + 32]; mov r9, [rsp + {arguments} + 40]",
+    "syscall",
+    "stillpoint_freeze_waited:",
+    "mov [rbx + {result}], rax",
+    "2: add rsp, {frame_bytes}",
+    ".cfi_adjust_cfa_offset -{frame_bytes}",
+    "ret",
+    ".cfi_endproc",
+    ".popsection",
+    handle = sym handle,
+    frame_bytes = const FRAME_BYTES,
+    number = const offset_of!(Continuation, number),
+    arguments = const offset_of!(Continuation, arguments),
+    frame = const offset_of!(Continuation, frame),
+    mask = const offset_of!(Frame, mask),
+    result = const offset_of!(Frame, registers) + 8 * RAX,
+    no_call = const interrupted::NO_CALL,
+    set_mask = const libc::SIG_SETMASK,
+    sigprocmask = const libc::SYS_rt_sigprocmask,
+);
+
+unsafe extern "C" {
+    #[link_name = "stillpoint_freeze_enter"]
+    fn enter();
+    #[link_name = "stillpoint_freeze_unmasked"]
+    fn unmasked();
+    #[link_name = "stillpoint_freeze_waited"]
+    fn waited();
+}
+
+/// Returns the continuation in whose frame the entry code goes on.
+unsafe extern "C" fn handle(signal: i32, info: &Info, frame: *mut Frame, own: *mut Continuation) -> *mut Continuation {
+    let is_ours = info.code == libc::SI_QUEUE && info.sender == sys::process_id();
+    // SAFETY: the kernel made the frame, and the entry code the room for a continuation. A transplant's value points into
+    // the frames of this thread that sent it.
+    unsafe {
+        own.write(Continuation::none(frame));
+        match (info.user, GLIBC_HANDLER.load(Ordering::Relaxed)) {
+            (FREEZE, _) if is_ours => return freeze(frame, own),
+            (TRANSPLANT, _) if is_ours => {
+                let (saved, layouts) = *(info.value as *const (&Frame, &Layouts));
+                (*frame).copy_from(saved, layouts);
+            }
+            (_, 0) => {}
+            (_, glibc) => std::mem::transmute::<usize, extern "C" fn(i32, &Info, *mut Frame)>(glibc)(signal, info, frame),
+        }
+    }
+    own
+}
+
+/// # Safety
+/// The arguments must be those of the running handler.
+unsafe fn freeze(frame: *mut Frame, own: *mut Continuation) -> *mut Continuation {
+    let frozen_at = sys::now();
+    // SAFETY: the caller's promise. Between those labels, the stack pointer is the address of a continuation.
+    let (continuation, program) = unsafe {
+        let (at, waited) = ((*frame).registers[RIP], waited as *const () as usize);
+        let was_continuing =
+            (unmasked as *const () as usize..waited).contains(&at) || (at == waited && (*frame).was_interrupted());
+        let continuation = if was_continuing { &mut *((*frame).registers[RSP] as *mut Continuation) } else { &mut *own };
+        let program = &mut *continuation.frame;
+        (continuation, program)
+    };
+
+    let parked = Parked::new(program.registers[RIP], program.is_in_system_call(), program.mask);
+    let former_id = parked.id();
+    parked.wait_for_thaw();
+
+    if !continuation.is_waiting() {
+        continuation.adopt(program, parked.sample.get(), frozen_at);
+    }
+    let layouts = parked.restored.get();
+    if layouts.is_some() {
+        continuation.restored(sys::now() - frozen_at);
+        if Glibc::get().lock_code.contains(&program.registers[RIP]) {
+            program.replace_thread_id(former_id, parked.id());
+        }
+    }
+    let cares = continuation.is_waiting() || parked.is_main();
+    continuation.prepare(cares && interrupted::claim_signals(program.mask));
+    parked.release_followers();
+    drop(parked);
+
+    match layouts {
+        Some(layouts) if !continuation.is_waiting() => transplant(program, &layouts),
+        Some(layouts) if layouts.saved != layouts.current => program.drop_extended_state(),
+        _ => {}
+    }
+    continuation
+}
+
+/// Goes back to the program through a frame of this kernel's making. Returns only if no signal can be queued.
+fn transplant(saved: &Frame, layouts: &Layouts) {
+    let request = (saved, layouts);
+    saved.touch_tiles();
+    if send(sys::thread_id(), TRANSPLANT, &raw const request as usize).is_ok() {
+        signals::set_mask(!signals::only(FREEZE_SIGNAL));
+    }
+}
