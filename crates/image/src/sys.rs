@@ -107,3 +107,67 @@ pub fn random() -> u64 {
     let _ = rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::NONBLOCK);
     u64::from_ne_bytes(bytes)
 }
+
+/// Zeroed, page-aligned memory that goes back to the kernel when dropped.
+pub struct Buffer(Range<usize>);
+
+impl Buffer {
+    pub fn new(length: usize) -> Result<Self, Errno> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: it replaces nothing.
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, protection, MapFlags::PRIVATE) }? as usize;
+        Ok(Self(start..start + length))
+    }
+}
+
+impl std::ops::Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the mapping is this value's alone.
+        unsafe { bytes(self.0.clone()) }
+    }
+}
+
+impl std::ops::DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping is this value's alone.
+        unsafe { bytes(self.0.clone()) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: no borrow outlives the value.
+        unsafe { unmap(self.0.clone()) };
+    }
+}
+
+/// # Safety
+/// The range must be mapped, and used by nothing else, for as long as the slice is.
+pub unsafe fn bytes<'a>(range: Range<usize>) -> &'a mut [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(range.start), range.len()) }
+}
+
+/// Advice is a hint, which a kernel may not know.
+///
+/// # Safety
+/// If the advice discards contents, nothing may need them.
+pub unsafe fn advise(range: &Range<usize>, advice: i32) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(libc::SYS_madvise, [range.start, range.len(), advice as usize]) };
+}
+
+/// Turns `O_DIRECT` on or off, where the file system has it.
+pub fn set_direct(file: &fs::File, is_direct: bool) {
+    let _ = rustix::fs::fcntl_setfl(file, if is_direct { OFlags::DIRECT } else { OFlags::empty() });
+}
+
+pub fn sync_directory(path: &std::path::Path) -> io::Result<()> {
+    match rustix::fs::fsync(fs::File::open(path)?) {
+        // Some network file systems have nothing to sync in a directory.
+        Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
+        result => Ok(result?),
+    }
+}

@@ -1,0 +1,261 @@
+//! The data file: chunks, each padded to whole pages, then the index, then a footer.
+//!
+//! The caller keeps the checksum of the index and footer, and the index has that of every chunk and kept file. An index
+//! that [`Index::decode`] returns is consistent, so its users may compute with its numbers.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::cpu::Cpu;
+use crate::descriptors::Descriptors;
+use crate::error::{Error, Result};
+use crate::layout::{RESERVED, USER_END};
+use crate::sys::PAGE;
+
+const MAGIC: [u8; 8] = *b"STILLIM1";
+/// The index's length, and the magic.
+const FOOTER_BYTES: usize = 16;
+/// Enough for some 4 TiB of memory.
+const LARGEST_INDEX: u64 = 1 << 30;
+
+/// A chunk holds pages of one aligned window of this size.
+pub const WINDOW: usize = 64 * PAGE;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Index {
+    pub process: Process,
+    pub descriptors: Descriptors,
+    pub files: Vec<MappedFile>,
+    /// In ascending order.
+    pub regions: Vec<Region>,
+    pub contents: Contents,
+}
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Process {
+    pub cpu: Cpu,
+    pub binds_lazily: bool,
+    /// The register state that the kernel lets the process use, as a mask of XSAVE components.
+    pub permitted_state: u64,
+    /// The first fields of the kernel's `prctl_mm_map`: the bounds of code, data, heap, stack, arguments and variables.
+    pub bounds: [usize; 11],
+    pub auxiliary_vector: Vec<u8>,
+    /// Where libc expects the vDSO, and what it found there.
+    pub vdso_address: usize,
+    pub vdso: Vec<u8>,
+    pub threads: Vec<i32>,
+    pub main_thread: i32,
+    /// The function of the saved code that takes over from the stub.
+    pub entry: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MappedFile {
+    pub path: OsString,
+    pub length: u64,
+    pub modified: (i64, i64),
+    /// Names its copy among the kept files. `None` for one that is too large to keep.
+    pub hash: Option<u128>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Region {
+    pub range: Range<usize>,
+    pub protection: u32,
+    pub grows_down: bool,
+    /// Arguments for `madvise`.
+    pub advice: Vec<i32>,
+    pub backing: Backing,
+    pub offset: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Backing {
+    Anonymous,
+    /// A private mapping of this one of [`Index::files`].
+    File(usize),
+    /// Shared memory without a name. Regions with the same number are views of the same memory.
+    Segment(u64),
+    SharedFile { path: OsString, may_write: bool },
+    SharedDescriptor(RawFd),
+}
+
+/// The part of the index that is known only once the chunks are written.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Contents {
+    /// For each region, in ascending order.
+    pub memory: Vec<Vec<Chunk>>,
+    /// For each of the descriptors' attachments.
+    pub attachments: Vec<Vec<Chunk>>,
+    /// For each checkpoint that supplies chunks, this one included: where the chunks in its data file end.
+    pub sources: BTreeMap<u64, u64>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Chunk {
+    /// An address, or a position in an attachment.
+    pub window: usize,
+    /// A bit for each page of the window that the chunk holds.
+    pub pages: u64,
+    /// Of those pages, end to end.
+    pub hash: u128,
+    pub place: Place,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Place {
+    pub checkpoint: u64,
+    pub offset: u64,
+    pub compressed: Option<Compressed>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Compressed {
+    pub length: u32,
+    /// Covers the padding too.
+    pub checksum: u64,
+}
+
+impl Chunk {
+    pub fn plain_length(&self) -> usize {
+        self.pages.count_ones() as usize * PAGE
+    }
+
+    pub fn stored_length(&self) -> usize {
+        self.place.compressed.map_or(self.plain_length(), |it| (it.length as usize).next_multiple_of(PAGE))
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        runs(self.window, self.pages)
+    }
+
+    fn span(&self) -> Range<usize> {
+        let (first, end) = (self.pages.trailing_zeros(), 64 - self.pages.leading_zeros());
+        self.window + first as usize * PAGE..self.window + end as usize * PAGE
+    }
+}
+
+/// The ranges of consecutive `pages` of a window.
+pub fn runs(window: usize, mut pages: u64) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let first = (pages != 0).then(|| pages.trailing_zeros())?;
+        let end = first + (pages >> first).trailing_ones();
+        pages &= u64::MAX.unbounded_shl(end);
+        Some(window + first as usize * PAGE..window + end as usize * PAGE)
+    })
+}
+
+pub fn kept_name(hash: u128) -> String {
+    format!("{hash:032x}")
+}
+
+impl Contents {
+    pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.memory.iter().chain(&self.attachments).flatten()
+    }
+}
+
+impl Index {
+    /// What follows the chunks, and its checksum.
+    pub fn encode(&self) -> (Vec<u8>, u64) {
+        let mut bytes = postcard::to_stdvec(self).expect("an index has nothing that cannot be encoded");
+        bytes.extend((bytes.len() as u64).to_le_bytes().into_iter().chain(MAGIC));
+        let checksum = xxh3_64(&bytes);
+        (bytes, checksum)
+    }
+
+    /// Returns the length of the file too.
+    pub fn read(path: &Path, number: u64, checksum: u64) -> Result<(Self, u64)> {
+        let unreadable = |error| Error::reading(path, error);
+        let file = File::open(path).map_err(unreadable)?;
+        let length = file.metadata().map_err(unreadable)?.len();
+        let mut footer = [[0; 8]; 2];
+        let footer_start = length.saturating_sub(FOOTER_BYTES as u64);
+        file.read_exact_at(footer.as_flattened_mut(), footer_start).map_err(unreadable)?;
+        let index_length = u64::from_le_bytes(footer[0]);
+        if footer[1] != MAGIC || index_length > footer_start.min(LARGEST_INDEX) {
+            return Err(Error::damaged(path, "it is truncated, or its end is overwritten"));
+        }
+        let start = footer_start - index_length;
+        let mut bytes = vec![0; index_length as usize + FOOTER_BYTES];
+        file.read_exact_at(&mut bytes, start).map_err(unreadable)?;
+        if xxh3_64(&bytes) != checksum {
+            return Err(Error::damaged(path, "its index does not match its checksum"));
+        }
+        let index = Self::decode(&bytes).filter(|index| index.contents.sources.get(&number) == Some(&start));
+        Ok((index.ok_or_else(|| Error::damaged(path, "its index is inconsistent"))?, length))
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok().filter(Self::is_consistent)
+    }
+
+    fn is_consistent(&self) -> bool {
+        let Contents { memory, attachments, .. } = &self.contents;
+        let lengths = self.descriptors.attachments().iter().map(|attachment| attachment.length as usize);
+        let holds_attachment = |(length, chunks): (usize, &Vec<Chunk>)| {
+            length < USER_END && self.holds(&(0..length.next_multiple_of(PAGE)), chunks)
+        };
+        self.process.vdso_address.is_multiple_of(PAGE)
+            && (self.process.vdso.is_empty() || (PAGE..USER_END).contains(&self.process.vdso_address))
+            && self.regions.len() == memory.len()
+            && self.regions.is_sorted_by(|one, next| one.range.end <= next.range.start)
+            && self.regions.iter().zip(memory).all(|(region, chunks)| self.is_sound(region, chunks))
+            && lengths.len() == attachments.len()
+            && lengths.zip(attachments).all(holds_attachment)
+    }
+
+    fn is_sound(&self, region: &Region, chunks: &[Chunk]) -> bool {
+        let Range { start, end } = region.range;
+        let is_in_place = start < end
+            && (start | end | region.offset as usize).is_multiple_of(PAGE)
+            && (end | region.offset as usize) < USER_END + PAGE
+            && (end <= RESERVED.start || start >= RESERVED.end);
+        // Writing to a mapping past the end of its file would raise SIGBUS.
+        let writable_length = match region.backing {
+            Backing::Anonymous | Backing::Segment(_) => Some(usize::MAX),
+            Backing::File(file) => self.files.get(file).and_then(|file| {
+                (file.length.saturating_sub(region.offset) as usize).checked_next_multiple_of(PAGE)
+            }),
+            Backing::SharedFile { .. } | Backing::SharedDescriptor(_) => Some(0),
+        };
+        is_in_place && writable_length.is_some_and(|it| self.holds(&(start..start + it.min(end - start)), chunks))
+    }
+
+    fn holds(&self, range: &Range<usize>, chunks: &[Chunk]) -> bool {
+        let is_inside = |chunk: &Chunk| {
+            let stored_end = chunk.place.offset.checked_add(chunk.stored_length() as u64);
+            let source_end = self.contents.sources.get(&chunk.place.checkpoint);
+            chunk.pages != 0
+                && chunk.window.is_multiple_of(WINDOW)
+                && chunk.window < range.end
+                && (range.start <= chunk.span().start && chunk.span().end <= range.end)
+                && chunk.stored_length() <= chunk.plain_length()
+                && stored_end.zip(source_end).is_some_and(|(stored_end, &end)| stored_end <= end && end < 1 << 62)
+        };
+        chunks.iter().all(is_inside) && chunks.is_sorted_by(|one, next| one.window < next.window)
+    }
+
+    pub fn report(&self, number: u64, bytes_written: u64, checksum: u64) -> crate::Report {
+        let mut needs_files: Vec<_> = self.files.iter().filter_map(|file| file.hash).map(kept_name).collect();
+        needs_files.sort_unstable();
+        needs_files.dedup();
+        crate::Report {
+            number,
+            bytes_written,
+            memory_bytes: self.contents.memory.iter().flatten().map(|chunk| chunk.plain_length() as u64).sum(),
+            checksum,
+            needs_checkpoints: self.contents.sources.keys().copied().filter(|&source| source != number).collect(),
+            needs_files,
+            ..crate::Report::default()
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Keeps a copy of each mapped file under its hash, so that a rebuild or an update does not strand a checkpoint.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::error::{Attempt, Error, Result};
+use crate::format::{MappedFile, kept_name};
+use crate::sys;
+
+/// Tells the versions of a file apart, on one host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp {
+    device: u64,
+    pub inode: u64,
+    pub length: u64,
+    pub modified: (i64, i64),
+}
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(status: &fs::Metadata) -> Self {
+        let modified = (status.mtime(), status.mtime_nsec());
+        Self { device: status.dev(), inode: status.ino(), length: status.len(), modified }
+    }
+}
+
+/// A file that the program has mapped privately.
+pub struct Original {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    pub is_kept: bool,
+}
+
+/// The files whose copies this process has made or checked. A restored process maps the copies themselves, and this
+/// remembers where they came from.
+pub type Known = BTreeMap<Stamp, MappedFile>;
+
+pub fn known() -> MutexGuard<'static, Known> {
+    static KNOWN: Mutex<Known> = Mutex::new(Known::new());
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns once the copies are durable.
+pub fn keep_all(originals: &[Original], folder: &Path) -> Result<Vec<MappedFile>> {
+    // The ranks have the same files. Starting at different ones, each finds most of them done by another.
+    let first = sys::random() as usize % originals.len().max(1);
+    let mut files = Vec::new();
+    let mut has_copied = false;
+    for original in originals[first..].iter().chain(&originals[..first]) {
+        files.push(original.keep(folder, &mut has_copied)?);
+    }
+    files.rotate_right(first);
+    if has_copied {
+        sys::sync_directory(folder).to_file("sync", folder)?;
+    }
+    Ok(files)
+}
+
+impl Original {
+    fn keep(&self, folder: &Path, has_copied: &mut bool) -> Result<MappedFile> {
+        let Stamp { length, modified, .. } = self.stamp;
+        let is_there = |hash| fs::metadata(folder.join(kept_name(hash))).is_ok_and(|copy| copy.len() == length);
+        if let Some(file) = known().get(&self.stamp).filter(|file| file.hash.is_some_and(is_there)) {
+            return Ok(file.clone());
+        }
+        let mut file = MappedFile { path: self.path.clone().into(), length, modified, hash: None };
+        if self.is_kept {
+            let hash = self.read(&mut io::sink(), folder)?;
+            let copy = folder.join(kept_name(hash));
+            if !File::open(&copy).and_then(|copy| hash_into(&copy, &mut io::sink())).is_ok_and(|it| it == hash) {
+                self.copy(hash, &copy)?;
+            }
+            *has_copied = true;
+            file.hash = Some(hash);
+            known().insert(self.stamp, file.clone());
+        }
+        Ok(file)
+    }
+
+    fn read(&self, sink: &mut dyn Write, destination: &Path) -> Result<u128> {
+        let file = File::open(&self.path).to_file("keep a copy of", &self.path)?;
+        let hash = hash_into(&file, sink).to(&format!("copy {} to {}", self.path.display(), destination.display()))?;
+        if Stamp::from(&file.metadata().to_file("inspect", &self.path)?) != self.stamp {
+            return Err(self.has_changed());
+        }
+        Ok(hash)
+    }
+
+    fn has_changed(&self) -> Error {
+        Error::Refused(format!("{}, which the program has mapped, changed during the checkpoint", self.path.display()))
+    }
+
+    fn copy(&self, hash: u128, path: &Path) -> Result<()> {
+        let partial = path.with_extension(format!("{:x}.partial", sys::random()));
+        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&partial).to_file("create", path)?;
+        let copied = self.read(&mut copy, path).and_then(|copied| {
+            if copied != hash {
+                return Err(self.has_changed());
+            }
+            copy.sync_all().to_file("write", path)?;
+            fs::rename(&partial, path).to_file("create", path)
+        });
+        copied.inspect_err(|_| drop(fs::remove_file(&partial)))
+    }
+}
+
+fn hash_into(mut file: &File, sink: &mut dyn Write) -> io::Result<u128> {
+    // On the heap, its last contents would go into every later image.
+    let mut buffer = sys::Buffer::new(256 << 10)?;
+    let mut hasher = Xxh3Default::new();
+    loop {
+        let count = file.read(&mut buffer)?;
+        if count == 0 {
+            return Ok(hasher.digest128());
+        }
+        hasher.update(&buffer[..count]);
+        sink.write_all(&buffer[..count])?;
+    }
+}
+
+/// Opens `path` if it has these contents.
+pub fn open_checked(path: &Path, length: u64, hash: u128) -> Result<File> {
+    let unreadable = |error| Error::reading(path, error);
+    if fs::metadata(path).map_err(unreadable)?.len() != length {
+        return Err(Error::damaged(path, "it has the wrong length"));
+    }
+    let file = File::open(path).map_err(unreadable)?;
+    if hash_into(&file, &mut io::sink()).map_err(unreadable)? != hash {
+        return Err(Error::damaged(path, "it does not match its checksum"));
+    }
+    Ok(file)
+}

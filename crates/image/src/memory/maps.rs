@@ -1,0 +1,102 @@
+//! Reads the kernel's list of mappings.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::ops::Range;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+#[derive(Debug, Default, Clone)]
+pub struct Mapping {
+    pub range: Range<usize>,
+    pub protection: u32,
+    pub is_shared: bool,
+    pub offset: u64,
+    pub device: String,
+    pub inode: u64,
+    pub path: PathBuf,
+    /// The rest is only in `smaps`. Sizes are in bytes.
+    flags: String,
+    pub anonymous: usize,
+    pub in_huge_pages: usize,
+    pub swapped: usize,
+    /// Modified pages that are mapped elsewhere too.
+    pub shared_dirty: usize,
+}
+
+impl Mapping {
+    /// One of the two-letter `VmFlags`.
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.split(' ').any(|it| it == flag)
+    }
+
+    pub fn name_starts_with(&self, start: &str) -> bool {
+        self.path.as_os_str().as_bytes().starts_with(start.as_bytes())
+    }
+
+    /// The vDSO and its data.
+    pub fn is_kernel_page(&self) -> bool {
+        self.name_starts_with("[vvar") || self.name_starts_with("[vdso]")
+    }
+
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut words = line.splitn(6, |&byte| byte == b' ');
+        let mut word = || str::from_utf8(words.next()?).ok();
+        let hexadecimal = |text| usize::from_str_radix(text, 16).ok();
+        let ((start, end), permissions) = (word()?.split_once('-')?, word()?);
+        let bit = |letter, bit| if permissions.contains(letter) { bit as u32 } else { 0 };
+        Some(Self {
+            range: hexadecimal(start)?..hexadecimal(end)?,
+            protection: bit('r', libc::PROT_READ) | bit('w', libc::PROT_WRITE) | bit('x', libc::PROT_EXEC),
+            is_shared: permissions.contains('s'),
+            offset: hexadecimal(word()?)? as u64,
+            device: word()?.to_owned(),
+            inode: word()?.parse().ok()?,
+            path: unescape(words.next().unwrap_or_default().trim_ascii_start()),
+            ..Self::default()
+        })
+    }
+
+    fn add_detail(&mut self, line: &[u8]) -> Option<()> {
+        let (key, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+        let value = || str::from_utf8(value[1..].trim_ascii()).ok();
+        let size = match key {
+            b"Anonymous" | b"Private_Hugetlb" => &mut self.anonymous,
+            b"AnonHugePages" => &mut self.in_huge_pages,
+            b"Swap" => &mut self.swapped,
+            b"Shared_Dirty" => &mut self.shared_dirty,
+            b"VmFlags" => return value().map(|flags| self.flags = flags.to_owned()),
+            _ => return Some(()),
+        };
+        *size += value()?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10;
+        Some(())
+    }
+}
+
+/// The kernel writes a newline in a path as `\012`, and escapes nothing else.
+fn unescape(mut text: &[u8]) -> PathBuf {
+    let mut path = Vec::with_capacity(text.len());
+    while let Some((&byte, rest)) = text.split_first() {
+        let (byte, rest) = text.strip_prefix(b"\\012").map_or((byte, rest), |rest| (b'\n', rest));
+        path.push(byte);
+        text = rest;
+    }
+    OsString::from_vec(path).into()
+}
+
+/// `list` is `maps` or `smaps`.
+pub fn read(list: &str) -> io::Result<Vec<Mapping>> {
+    let mut file = BufReader::new(File::open(format!("/proc/self/{list}"))?);
+    let (mut mappings, mut line) = (Vec::<Mapping>::new(), Vec::new());
+    while file.read_until(b'\n', &mut line)? != 0 {
+        line.pop();
+        let understood = match mappings.last_mut() {
+            Some(mapping) if line.first().is_some_and(u8::is_ascii_uppercase) => mapping.add_detail(&line),
+            _ => Mapping::parse(&line).map(|mapping| mappings.push(mapping)),
+        };
+        understood.ok_or(io::ErrorKind::InvalidData)?;
+        line.clear();
+    }
+    Ok(mappings)
+}

@@ -1,0 +1,5 @@
+//! What is in the address space of this process.
+
+pub mod maps;
+pub mod pages;
+pub mod survey;

@@ -1,0 +1,152 @@
+//! Finds and reads the pages that hold something of the process's own.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior};
+
+use crate::sys::{self, PAGE};
+
+/// Which pages of a region go into the image.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Selection {
+    Nothing,
+    /// Those of a private mapping that were written to.
+    Modified,
+    /// Those of shared memory that exist. Reading another would allocate it.
+    Resident,
+    All,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    pub range: Range<usize>,
+    /// Reading it cannot fault, if its protection allows reading.
+    pub is_present: bool,
+}
+
+pub struct Pages {
+    map: File,
+    memory: File,
+}
+
+/// How many pages are asked about at a time.
+const BATCH: usize = 8192;
+
+impl Pages {
+    pub fn open() -> io::Result<Self> {
+        // The files of a process that forbids dumps belong to root.
+        let forbids_dumps = process::dumpable_behavior()? != DumpableBehavior::Dumpable;
+        process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+        let (map, memory) = (File::open("/proc/self/pagemap"), File::open("/proc/self/mem"));
+        if forbids_dumps {
+            process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        }
+        Ok(Self { map: map?, memory: memory? })
+    }
+
+    /// Reads whatever the protection. False for a page that the program could not read either: a guard page, or one past
+    /// the end of its file.
+    pub fn read(&self, address: usize, page: &mut [u8]) -> io::Result<bool> {
+        match self.memory.read_exact_at(page, address as u64) {
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    /// The selected pages of a first part of `rest`, which it takes off.
+    pub fn next_runs(&self, rest: &mut Range<usize>, selection: Selection) -> io::Result<Vec<Run>> {
+        match selection {
+            Selection::Nothing => Ok(Vec::new()).inspect(|_| rest.start = rest.end),
+            Selection::All => Ok(vec![Run { range: std::mem::take(rest), is_present: false }]),
+            Selection::Resident => resident(take_batch(rest)),
+            Selection::Modified => match self.scan(rest) {
+                Err(Errno::NOTTY | Errno::INVAL) => self.look_up(take_batch(rest)),
+                runs => Ok(runs?),
+            },
+        }
+    }
+
+    /// From Linux 6.7. Its time does not depend on how much was never touched.
+    fn scan(&self, rest: &mut Range<usize>) -> Result<Vec<Run>, Errno> {
+        const PAGEMAP_SCAN: usize = 0xc060_6610;
+        const FILE: usize = 1 << 2;
+        const PRESENT: usize = 1 << 3;
+        const SWAPPED: usize = 1 << 4;
+        const WALK_END: usize = 4;
+        let mut found = [[0usize; 3]; 256];
+        let (out, room) = (found.as_mut_ptr() as usize, found.len());
+        // `struct pm_scan_arg`: not of a file, and present or swapped.
+        let mut query = [96, 0, rest.start, rest.end, 0, out, room, 0, FILE, FILE, PRESENT | SWAPPED, PRESENT];
+        let arguments = [self.map.as_raw_fd() as usize, PAGEMAP_SCAN, query.as_mut_ptr() as usize];
+        // SAFETY: the kernel writes to the query, and at most `room` records.
+        let count = unsafe { sys::call(libc::SYS_ioctl, arguments) }?;
+        let found = &found[..count];
+        rest.start = query[WALK_END].max(found.last().map_or(0, |&[_, end, _]| end));
+        Ok(found.iter().map(|&[start, end, kind]| Run { range: start..end, is_present: kind == PRESENT }).collect())
+    }
+
+    fn look_up(&self, range: Range<usize>) -> io::Result<Vec<Run>> {
+        let mut entries = vec![[0u8; 8]; range.len() / PAGE];
+        self.map.read_exact_at(entries.as_flattened_mut(), (range.start / PAGE * 8) as u64)?;
+        // The top bits are: present, swapped, of a file.
+        let state = |entry: &[u8; 8]| matches!(entry[7] >> 5, 0b100 | 0b010).then_some(entry[7] >> 7 == 1);
+        Ok(gather(range.start, entries.iter().map(state)))
+    }
+}
+
+fn take_batch(rest: &mut Range<usize>) -> Range<usize> {
+    let batch = rest.start..rest.end.min(rest.start + BATCH * PAGE);
+    rest.start = batch.end;
+    batch
+}
+
+fn resident(range: Range<usize>) -> io::Result<Vec<Run>> {
+    let mut states = vec![0u8; range.len() / PAGE];
+    // SAFETY: the kernel writes a byte for each page.
+    unsafe { sys::call(libc::SYS_mincore, [range.start, range.len(), states.as_mut_ptr() as usize]) }?;
+    Ok(gather(range.start, states.iter().map(|state| (state & 1 == 1).then_some(true))))
+}
+
+/// `states` has, for each page that is selected, whether it is present.
+fn gather(start: usize, states: impl Iterator<Item = Option<bool>>) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
+    for (address, state) in (start..).step_by(PAGE).zip(states) {
+        match (state, runs.last_mut()) {
+            (None, _) => {}
+            (Some(is_present), Some(run)) if run.range.end == address && run.is_present == is_present => {
+                run.range.end += PAGE;
+            }
+            (Some(is_present), _) => runs.push(Run { range: address..address + PAGE, is_present }),
+        }
+    }
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_new_kernels_find_the_same_pages() {
+        let range = 0x4000_0000_0000..0x4000_0000_0000 + 2000 * PAGE;
+        sys::map_fresh(range.clone()).unwrap();
+        // SAFETY: advice on memory of our own.
+        unsafe { sys::advise(&range, libc::MADV_NOHUGEPAGE) };
+        let touched = || range.clone().step_by(3 * PAGE);
+        // SAFETY: it was just mapped.
+        touched().for_each(|page| unsafe { (page as *mut u8).write_volatile(1) });
+        let expected: Vec<_> = touched().map(|page| Run { range: page..page + PAGE, is_present: true }).collect();
+
+        let (pages, mut rest, mut found) = (Pages::open().unwrap(), range.clone(), Vec::new());
+        while !rest.is_empty() {
+            found.extend(pages.next_runs(&mut rest, Selection::Modified).unwrap());
+        }
+        assert_eq!(found, expected);
+        assert_eq!(pages.look_up(range).unwrap(), expected);
+    }
+}

@@ -1,0 +1,209 @@
+//! Decides for each mapping how it will come back, and which of its pages the image must hold for that.
+
+use std::ops::Range;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::{fs, iter};
+
+use rustix::fs::Access;
+
+use super::maps::{self, Mapping};
+use super::pages::Selection;
+use crate::descriptors::Descriptors;
+use crate::error::{Attempt, Error, Result};
+use crate::format::{Backing, Region};
+use crate::kept::Original;
+use crate::layout::{STAGING, USER_END};
+
+/// The `VmFlags` that `madvise` sets.
+const ADVICE: [(&str, i32); 6] = [
+    ("hg", libc::MADV_HUGEPAGE),
+    ("nh", libc::MADV_NOHUGEPAGE),
+    ("dd", libc::MADV_DONTDUMP),
+    ("dc", libc::MADV_DONTFORK),
+    ("wf", libc::MADV_WIPEONFORK),
+    ("mg", libc::MADV_MERGEABLE),
+];
+
+#[derive(Clone)]
+pub struct Area {
+    pub region: Region,
+    pub selection: Selection,
+}
+
+impl Area {
+    pub fn anonymous(range: Range<usize>) -> Self {
+        let protection = (libc::PROT_READ | libc::PROT_WRITE) as u32;
+        let region =
+            Region { range, protection, grows_down: false, advice: Vec::new(), backing: Backing::Anonymous, offset: 0 };
+        Self { region, selection: Selection::Modified }
+    }
+
+    /// Whether a forked child sees it as it was at the fork.
+    pub fn is_in_snapshots(&self) -> bool {
+        let is_withheld = |advice: &i32| [libc::MADV_DONTFORK, libc::MADV_WIPEONFORK].contains(advice);
+        self.selection != Selection::All
+            && !matches!(self.region.backing, Backing::Segment(_))
+            && !self.region.advice.iter().any(is_withheld)
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub areas: Vec<Area>,
+    pub files: Vec<Original>,
+    /// The most that the process's own pages come to.
+    pub private_bytes: usize,
+    pub huge_page_bytes: usize,
+    pub warnings: Vec<String>,
+}
+
+impl Survey {
+    pub fn take(excluded: &[Range<usize>], descriptors: &mut Descriptors, copy_limit: u64) -> Result<Self> {
+        let mappings = maps::read("smaps").to("list the process's memory")?;
+        let mut excluded = excluded.to_vec();
+        excluded.sort_unstable_by_key(|range| range.start);
+        let mut survey = Self::default();
+        let mut listed_up_to = 0;
+        for mapping in mappings.iter().filter(|it| it.range.end <= USER_END && !it.is_kernel_page()) {
+            // The list is read in pieces, between which a mapping can merge with its neighbour.
+            let parts = subtract(mapping.range.start.max(listed_up_to)..mapping.range.end, &excluded);
+            listed_up_to = listed_up_to.max(mapping.range.end);
+            if parts.is_empty() || mapping.name_starts_with("[uprobes") {
+                continue;
+            }
+            let (backing, selection) = if is_private(mapping)? {
+                survey.private(mapping, descriptors, copy_limit)
+            } else {
+                shared(mapping, &mappings, descriptors, copy_limit)?
+            };
+            survey.private_bytes += mapping.anonymous + mapping.swapped;
+            survey.huge_page_bytes += mapping.in_huge_pages;
+            for range in parts {
+                let skipped = (range.start - mapping.range.start) as u64;
+                let region = Region {
+                    range,
+                    protection: mapping.protection,
+                    grows_down: mapping.has("gd"),
+                    advice: ADVICE.iter().filter(|(flag, _)| mapping.has(flag)).map(|&(_, advice)| advice).collect(),
+                    offset: if backing == Backing::Anonymous { 0 } else { mapping.offset + skipped },
+                    backing: backing.clone(),
+                };
+                survey.add(Area { region, selection });
+            }
+        }
+        let span: usize = survey.areas.iter().map(|area| area.region.range.len()).sum();
+        let limit = STAGING.len() - (1 << 40);
+        if span > limit {
+            let (span, limit) = (span >> 30, limit >> 30);
+            return Err(Error::Refused(format!("the program has {span} GiB of address space; the limit is {limit} GiB")));
+        }
+        Ok(survey)
+    }
+
+    /// The kernel does not merge a restored mapping with what grows next to it, so each resume would add regions.
+    fn add(&mut self, area: Area) {
+        if let Some(last) = self.areas.last_mut()
+            && (last.region.range.end, last.selection) == (area.region.range.start, area.selection)
+            && area.region.backing == Backing::Anonymous
+            && area.region == (Region { range: area.region.range.clone(), ..last.region.clone() })
+        {
+            last.region.range.end = area.region.range.end;
+        } else {
+            self.areas.push(area);
+        }
+    }
+
+    fn private(&mut self, mapping: &Mapping, descriptors: &Descriptors, copy_limit: u64) -> (Backing, Selection) {
+        // What the kernel may drop at any time holds the state of `getrandom`, which must not be replayed.
+        let is_blank = mapping.anonymous + mapping.swapped == 0 || mapping.has("dp");
+        let modified = if is_blank { Selection::Nothing } else { Selection::Modified };
+        if mapping.inode == 0 || mapping.name_starts_with("/dev/zero") || mapping.name_starts_with("/anon_hugepage") {
+            return (Backing::Anonymous, modified);
+        }
+        let is_it = |file: &Original| file.stamp.inode == mapping.inode && file.path == mapping.path;
+        let known = self.files.iter().rposition(is_it);
+        match known.or_else(|| self.add_file(mapping, descriptors, copy_limit)) {
+            Some(index) => {
+                self.files[index].is_kept |= mapping.protection & libc::PROT_EXEC as u32 != 0;
+                (Backing::File(index), modified)
+            }
+            None if mapping.protection == 0 => (Backing::Anonymous, modified),
+            None => (Backing::Anonymous, Selection::All),
+        }
+    }
+
+    /// `None` if only the mapping can supply the contents.
+    fn add_file(&mut self, mapping: &Mapping, descriptors: &Descriptors, copy_limit: u64) -> Option<usize> {
+        let status = named_file(mapping)?;
+        rustix::fs::access(&mapping.path, Access::READ_OK).ok()?;
+        let is_kept = status.len() <= copy_limit || is_system_file(&mapping.path);
+        // The program may change an open file before it is copied, and closing it would drop the program's locks.
+        if is_kept && descriptors.descriptor_of(mapping.inode, &mapping.path).is_some() {
+            return None;
+        }
+        self.files.push(Original { path: mapping.path.clone(), stamp: (&status).into(), is_kept });
+        Some(self.files.len() - 1)
+    }
+}
+
+/// Refuses the memory of devices. glibc maps some of its tables shared, but nobody writes to those.
+fn is_private(mapping: &Mapping) -> Result<bool> {
+    let is_device = mapping.name_starts_with("/dev/")
+        && !mapping.name_starts_with("/dev/zero")
+        && fs::metadata(&mapping.path).is_ok_and(|it| it.file_type().is_char_device() || it.file_type().is_block_device());
+    let is_kernel_object = ["anon_inode:", "socket:", "/[aio]"].iter().any(|name| mapping.name_starts_with(name));
+    if is_device || is_kernel_object || mapping.has("io") || mapping.has("pf") {
+        let name = mapping.path.display();
+        return Err(Error::Refused(format!("the program has mapped the memory of {name}, which cannot be saved")));
+    }
+    Ok(!mapping.is_shared || (!mapping.has("mw") && is_system_file(&mapping.path)))
+}
+
+fn is_system_file(path: &Path) -> bool {
+    ["/usr", "/lib", "/lib64", "/etc"].iter().any(|folder| path.starts_with(folder))
+}
+
+/// The device is not compared: on overlayfs and btrfs the two numbers differ.
+fn named_file(mapping: &Mapping) -> Option<fs::Metadata> {
+    fs::metadata(&mapping.path).ok().filter(|status| status.is_file() && status.ino() == mapping.inode)
+}
+
+fn shared(
+    mapping: &Mapping,
+    all: &[Mapping],
+    descriptors: &mut Descriptors,
+    copy_limit: u64,
+) -> Result<(Backing, Selection)> {
+    let may_write = mapping.has("mw");
+    if named_file(mapping).is_some() {
+        if may_write {
+            descriptors.include_mapped_file(&mapping.path, copy_limit)?;
+        }
+        return Ok((Backing::SharedFile { path: mapping.path.clone().into(), may_write }, Selection::Nothing));
+    }
+    let is_view = |other: &Mapping| other.is_shared && (&other.device, other.inode) == (&mapping.device, mapping.inode);
+    if may_write && mapping.shared_dirty > 0 && all.iter().filter(|other| is_view(other)).count() == 1 {
+        return Err(Error::Refused(format!(
+            "the program shares memory ({}) with another process, which a resume could not do again",
+            mapping.path.display()
+        )));
+    }
+    if let Some(descriptor) = descriptors.descriptor_of(mapping.inode, &mapping.path) {
+        return Ok((Backing::SharedDescriptor(descriptor), Selection::Nothing));
+    }
+    let is_in_memory = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem"].iter().any(|it| mapping.name_starts_with(it));
+    let is_resident = is_in_memory && mapping.swapped == 0 && !mapping.has("ht");
+    let segment = all.iter().position(is_view).unwrap_or_default() as u64;
+    Ok((Backing::Segment(segment), if is_resident { Selection::Resident } else { Selection::All }))
+}
+
+/// `holes` are sorted by their start.
+fn subtract(mut range: Range<usize>, holes: &[Range<usize>]) -> Vec<Range<usize>> {
+    let mut parts = Vec::new();
+    for hole in holes.iter().chain(iter::once(&(usize::MAX..usize::MAX))) {
+        parts.extend(Some(range.start..range.end.min(hole.start)).filter(|part| !part.is_empty()));
+        range.start = range.start.max(hole.end);
+    }
+    parts
+}
