@@ -29,6 +29,15 @@ impl Error {
         matches!(self, Self::Damaged { .. })
     }
 
+    /// Moves an error out of the scratch heap.
+    pub(crate) fn copy(&self) -> Self {
+        match self {
+            Self::Damaged { file, problem } => Self::Damaged { file: file.clone(), problem: problem.clone() },
+            Self::System { action, errno } => Self::System { action: action.clone(), errno: *errno },
+            other => Self::Refused(other.to_string()),
+        }
+    }
+
     pub(crate) fn damaged(file: &Path, problem: impl Into<String>) -> Self {
         Self::Damaged { file: file.display().to_string(), problem: problem.into() }
     }

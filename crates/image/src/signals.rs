@@ -32,7 +32,7 @@ pub struct Info {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Action {
     pub handler: usize,
     pub flags: u64,

@@ -16,6 +16,8 @@ pub const ARCH_SET_GS: usize = 0x1001;
 pub const ARCH_SET_FS: usize = 0x1002;
 pub const ARCH_GET_FS: usize = 0x1003;
 pub const ARCH_GET_GS: usize = 0x1004;
+pub const ARCH_GET_XCOMP_PERM: usize = 0x1022;
+pub const ARCH_REQ_XCOMP_PERM: usize = 0x1023;
 
 /// # Safety
 /// As for the call itself.
@@ -67,6 +69,21 @@ pub fn map_fresh(range: Range<usize>) -> Result<(), Errno> {
     let start = ptr::with_exposed_provenance_mut(range.start);
     // SAFETY: it replaces nothing.
     unsafe { mm::mmap_anonymous(start, range.len(), ProtFlags::READ | ProtFlags::WRITE, flags) }.map(drop)
+}
+
+/// Only for memory that no reference points into.
+pub fn protect(range: &Range<usize>, protection: u32) -> Result<(), Errno> {
+    // SAFETY: the rule above.
+    unsafe { call(libc::SYS_mprotect, [range.start, range.len(), protection as usize]) }.map(drop)
+}
+
+/// Maps a copy of `code` exactly there, if nothing else is.
+pub fn map_code(start: usize, code: &[u8]) -> Result<(), Errno> {
+    let range = start..start + code.len().next_multiple_of(PAGE);
+    map_fresh(range.clone())?;
+    // SAFETY: it was just mapped.
+    unsafe { bytes(start..start + code.len()) }.copy_from_slice(code);
+    protect(&range, (libc::PROT_READ | libc::PROT_EXEC) as u32)
 }
 
 /// # Safety

@@ -26,9 +26,8 @@ pub struct Attributes {
 /// Handlers in `exclude_memory` (the engine's) are not saved.
 pub fn capture(exclude_memory: &[Range<usize>]) -> io::Result<Attributes> {
     Ok(Attributes {
-        // Timers first: one that fires in between then shows as pending too, rather than not at all.
         timers: timers::Timers::capture()?,
-        signals: signals::Signals::capture(exclude_memory)?,
+        signals: signals::Signals::capture(exclude_memory),
         limits: limits::Limits::capture(),
         huge_pages_disabled: rustix::thread::transparent_huge_pages_are_disabled()?,
         is_dumpable: rustix::process::dumpable_behavior()? != rustix::process::DumpableBehavior::NotDumpable,

@@ -55,7 +55,6 @@ pub struct Survey {
     /// The most that the process's own pages come to.
     pub private_bytes: usize,
     pub huge_page_bytes: usize,
-    pub warnings: Vec<String>,
 }
 
 impl Survey {

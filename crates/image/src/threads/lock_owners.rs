@@ -33,7 +33,6 @@ impl OwnerWord {
 pub struct Search {
     /// Sorted.
     threads: Vec<u32>,
-    pub found: Vec<OwnerWord>,
 }
 
 impl Search {
@@ -43,11 +42,11 @@ impl Search {
     pub fn new(threads: &[i32]) -> Self {
         let mut threads: Vec<u32> = threads.iter().map(|&id| id as u32).collect();
         threads.sort_unstable();
-        Self { threads, found: Vec::new() }
+        Self { threads }
     }
 
     /// Looks for owners among `words[within]`. `words` will be at `address`, and `within` starts at an even index.
-    pub fn scan(&mut self, words: &[u32], within: std::ops::Range<usize>, address: usize) {
+    pub fn scan(&self, words: &[u32], within: std::ops::Range<usize>, address: usize, found: &mut Vec<OwnerWord>) {
         const BLOCK: usize = 64;
         let (Some(&lowest), Some(&highest)) = (self.threads.first(), self.threads.last()) else { return };
         for (block, start) in words[within.clone()].chunks(BLOCK).zip(within.step_by(BLOCK)) {
@@ -58,7 +57,7 @@ impl Search {
             for index in (start..start + block.len()).step_by(2) {
                 if self.threads.binary_search(&words[index]).is_ok() {
                     let owner = |at: usize| OwnerWord { address: address + 4 * at, thread: words[index] as i32 };
-                    self.found.extend(owner_words(words, index).into_iter().flatten().map(owner));
+                    found.extend(owner_words(words, index).into_iter().flatten().map(owner));
                 }
             }
         }
@@ -105,9 +104,9 @@ mod tests {
     fn found_in<T>(value: &T) -> usize {
         // SAFETY: the tests pass plain, aligned data.
         let words = unsafe { std::slice::from_raw_parts((&raw const *value).cast(), size_of::<T>() / 4) };
-        let mut search = Search::new(&[crate::sys::thread_id()]);
-        search.scan(words, 0..words.len(), 0);
-        search.found.len()
+        let mut found = Vec::new();
+        Search::new(&[crate::sys::thread_id()]).scan(words, 0..words.len(), 0, &mut found);
+        found.len()
     }
 
     #[test]

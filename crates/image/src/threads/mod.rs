@@ -134,6 +134,9 @@ impl Threads {
         if !all.iter().all(|thread| thread.state.get().is_complete) {
             return Err(Error::Refused("this kernel was built without CONFIG_CHECKPOINT_RESTORE".into()));
         }
+        if !all.iter().any(|thread| thread.is_main()) {
+            return Err(Error::Refused("the program's main thread has exited".into()));
+        }
         for thread in &self.parked {
             thread.pending.take();
             if pending::of_thread(thread.id()) != 0 {
@@ -203,22 +206,13 @@ pub unsafe fn revive(main: i32) -> ! {
         }
         match main {
             Some(main) => (*main).context.enter(),
-            None => exit_without_stack(),
+            None => give_up("its main thread was not saved"),
         }
     }
 }
 
-/// The saved main thread had exited. The stack that this one is on goes away once the others run.
-fn exit_without_stack() -> ! {
-    // SAFETY: ends this thread alone, after telling the kernel to forget the restorer's addresses.
-    unsafe {
-        std::arch::asm!("syscall", "mov eax, {exit}", "syscall", exit = const libc::SYS_exit,
-            in("rax") libc::SYS_set_tid_address, in("rdi") 0, options(noreturn, nostack))
-    }
-}
-
 /// For a restored process that is not whole enough to report an error in any other way.
-fn give_up(reason: &str) -> ! {
+pub fn give_up(reason: &str) -> ! {
     for part in ["stillpoint: cannot restore the process: ", reason, "\n"] {
         // SAFETY: the kernel reads the string.
         let _ = unsafe { sys::call(libc::SYS_write, [2, part.as_ptr() as usize, part.len()]) };

@@ -1,0 +1,128 @@
+//! Cuts memory and attachments into chunks.
+//!
+//! A chunk is copied before it is hashed, since a few words of a frozen process still change.
+
+use std::io::{self, Read};
+use std::ptr;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::base::{Base, Reusable};
+use super::compressor::Compressor;
+use super::sink::Sink;
+use crate::Compression;
+use crate::descriptors::Attachment;
+use crate::format::{self, Backing, Chunk, Contents, Place, WINDOW};
+use crate::memory::pages::{Pages, Run, Selection};
+use crate::memory::survey::Area;
+use crate::sys::PAGE;
+
+pub struct Writer<'a> {
+    number: u64,
+    pub sink: Sink,
+    compressor: Compressor,
+    /// Loaded at the first chunk, which in the background is after the pause.
+    base: Option<&'a Base>,
+    reusable: Reusable,
+    contents: Contents,
+}
+
+/// The selected pages of a window, and those of them that are present.
+#[derive(Default)]
+struct Window {
+    start: usize,
+    pages: u64,
+    present: u64,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(number: u64, sink: Sink, compress: Compression, base: Option<&'a Base>, regions: usize) -> Self {
+        let contents = Contents { memory: vec![Vec::new(); regions], ..Contents::default() };
+        Self { number, sink, compressor: Compressor::new(compress), base, reusable: Reusable::default(), contents }
+    }
+
+    pub fn take_contents(&mut self) -> Contents {
+        self.contents.sources.insert(self.number, self.sink.end);
+        std::mem::take(&mut self.contents)
+    }
+
+    pub fn add_attachment(&mut self, attachment: &Attachment) -> io::Result<()> {
+        let (mut file, length, mut chunks) = (attachment.open()?, attachment.length as usize, Vec::new());
+        for window in (0..length).step_by(WINDOW) {
+            let (room, count) = (self.sink.room()?, WINDOW.min(length - window));
+            file.read_exact(&mut room[..count])?;
+            room[count..count.next_multiple_of(PAGE)].fill(0);
+            chunks.push(self.store(window, u64::MAX >> (64 - count.div_ceil(PAGE)))?);
+        }
+        self.contents.attachments.push(chunks);
+        Ok(())
+    }
+
+    /// Tells `done` of each chunk that is made.
+    pub fn add_area(&mut self, index: usize, area: &Area, source: &Pages, done: &mut dyn FnMut(&Chunk)) -> io::Result<()> {
+        let mut chunks = Vec::new();
+        let mut add = |window: Window| {
+            chunks.extend(self.add_window(&window, area, source)?.inspect(&mut *done));
+            io::Result::Ok(())
+        };
+        let (mut rest, mut window) = (area.region.range.clone(), Window::default());
+        while !rest.is_empty() {
+            for Run { mut range, is_present } in source.next_runs(&mut rest, area.selection)? {
+                while !range.is_empty() {
+                    let start = range.start / WINDOW * WINDOW;
+                    if start != window.start {
+                        add(std::mem::replace(&mut window, Window { start, ..Window::default() }))?;
+                    }
+                    let end = range.end.min(start + WINDOW);
+                    let pages = u64::MAX >> (64 - (end - range.start) / PAGE) << ((range.start - start) / PAGE);
+                    window.pages |= pages;
+                    window.present |= if is_present { pages } else { 0 };
+                    range.start = end;
+                }
+            }
+        }
+        add(window)?;
+        self.contents.memory[index] = chunks;
+        Ok(())
+    }
+
+    fn add_window(&mut self, window: &Window, area: &Area, source: &Pages) -> io::Result<Option<Chunk>> {
+        static ZEROS: [u8; PAGE] = [0; PAGE];
+        let is_readable = area.region.protection & libc::PROT_READ as u32 != 0 && area.selection != Selection::All;
+        let starts_as_zeros = !matches!(area.region.backing, Backing::File(_));
+        let room = self.sink.room()?;
+        let mut pages = 0u64;
+        for address in format::runs(window.start, window.pages).flat_map(|run| run.step_by(PAGE)) {
+            let bit = 1 << ((address - window.start) / PAGE);
+            let page = &mut room[pages.count_ones() as usize * PAGE..][..PAGE];
+            if is_readable && window.present & bit != 0 {
+                // SAFETY: the kernel has just listed the page, and the threads that could unmap it are frozen.
+                unsafe { ptr::copy_nonoverlapping(ptr::with_exposed_provenance(address), page.as_mut_ptr(), PAGE) };
+            } else if !source.read(address, page)? {
+                continue;
+            }
+            if !(starts_as_zeros && *page == ZEROS) {
+                pages |= bit;
+            }
+        }
+        (pages != 0).then(|| self.store(window.start, pages)).transpose()
+    }
+
+    /// Makes a chunk of what lies in the sink's room.
+    fn store(&mut self, window: usize, pages: u64) -> io::Result<Chunk> {
+        if let Some(base) = self.base.take() {
+            self.reusable = base.load();
+        }
+        let (offset, waited) = (self.sink.end, self.sink.waited);
+        let bytes = &mut self.sink.room()?[..pages.count_ones() as usize * PAGE];
+        let hash = xxh3_128(bytes);
+        if let Some(&place) = self.reusable.places.get(&hash) {
+            self.contents.sources.insert(place.checkpoint, self.reusable.sources[&place.checkpoint]);
+            return Ok(Chunk { window, pages, hash, place });
+        }
+        let place = Place { checkpoint: self.number, offset, compressed: self.compressor.compress(bytes, waited) };
+        let chunk = Chunk { window, pages, hash, place };
+        self.sink.advance(chunk.stored_length());
+        Ok(chunk)
+    }
+}
