@@ -50,7 +50,8 @@ const FEATURES: &[FeatureWord] = &[
 ];
 
 /// The components that the loader saves around lazy binding, less MPX, whose registers are always empty.
-const BINDING_COMPONENTS: [(usize, &str); 5] = [(2, "AVX"), (5, "AVX-512"), (6, "AVX-512"), (7, "AVX-512"), (19, "APX")];
+const BINDING_COMPONENTS: [(usize, &str); 5] =
+    [(2, "AVX"), (5, "AVX-512"), (6, "AVX-512"), (7, "AVX-512"), (19, "APX")];
 
 #[allow(unused_unsafe, reason = "the intrinsic is safe only in newer releases of Rust")]
 fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {

@@ -84,7 +84,10 @@ pub enum Backing {
     File(usize),
     /// Shared memory without a name. Regions with the same number are views of the same memory.
     Segment(u64),
-    SharedFile { path: OsString, may_write: bool },
+    SharedFile {
+        path: OsString,
+        may_write: bool,
+    },
     SharedDescriptor(RawFd),
 }
 
@@ -222,9 +225,10 @@ impl Index {
         // Writing to a mapping past the end of its file would raise SIGBUS.
         let writable_length = match region.backing {
             Backing::Anonymous | Backing::Segment(_) => Some(usize::MAX),
-            Backing::File(file) => self.files.get(file).and_then(|file| {
-                (file.length.saturating_sub(region.offset) as usize).checked_next_multiple_of(PAGE)
-            }),
+            Backing::File(file) => self
+                .files
+                .get(file)
+                .and_then(|file| (file.length.saturating_sub(region.offset) as usize).checked_next_multiple_of(PAGE)),
             Backing::SharedFile { .. } | Backing::SharedDescriptor(_) => Some(0),
         };
         is_in_place && writable_length.is_some_and(|it| self.holds(&(start..start + it.min(end - start)), chunks))

@@ -73,8 +73,9 @@ unsafe extern "C" fn note_code(object: *mut libc::dl_phdr_info, _: usize, code: 
     // SAFETY: the loader describes a loaded object, and passes on the vector that `find` gave it.
     let (object, code) = unsafe { (&*object, &mut *code.cast::<Vec<Range<usize>>>()) };
     // SAFETY: as above.
-    let (path, segments) =
-        unsafe { (CStr::from_ptr(object.dlpi_name), slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into())) };
+    let (path, segments) = unsafe {
+        (CStr::from_ptr(object.dlpi_name), slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()))
+    };
     let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     if name == b"libc.so.6" || name == b"libpthread.so.0" || name.starts_with(b"ld-linux") {
         for segment in segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0) {

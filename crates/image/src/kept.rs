@@ -98,7 +98,8 @@ impl Original {
 
     fn copy(&self, hash: u128, path: &Path) -> Result<()> {
         let partial = path.with_extension(format!("{:x}.partial", sys::random()));
-        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&partial).to_file("create", path)?;
+        let mut copy =
+            File::options().write(true).create_new(true).mode(0o600).open(&partial).to_file("create", path)?;
         let copied = self.read(&mut copy, path).and_then(|copied| {
             if copied != hash {
                 return Err(self.has_changed());

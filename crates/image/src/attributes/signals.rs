@@ -12,7 +12,11 @@ impl Signals {
     pub fn capture(exclude_memory: &[Range<usize>]) -> Self {
         let catchable = signals::members(!(signals::only(libc::SIGKILL) | signals::only(libc::SIGSTOP)));
         let is_saved = |action: &Action| !exclude_memory.iter().any(|range| range.contains(&action.handler));
-        Self(catchable.map(|signal| (signal, Some(signals::action(signal)).filter(is_saved).unwrap_or_default())).collect())
+        Self(
+            catchable
+                .map(|signal| (signal, Some(signals::action(signal)).filter(is_saved).unwrap_or_default()))
+                .collect(),
+        )
     }
 
     pub fn restore(&self) -> io::Result<()> {

@@ -95,7 +95,9 @@ impl Survey {
         let limit = STAGING.len() - (1 << 40);
         if span > limit {
             let (span, limit) = (span >> 30, limit >> 30);
-            return Err(Error::Refused(format!("the program has {span} GiB of address space; the limit is {limit} GiB")));
+            return Err(Error::Refused(format!(
+                "the program has {span} GiB of address space; the limit is {limit} GiB"
+            )));
         }
         Ok(survey)
     }
@@ -150,7 +152,8 @@ impl Survey {
 fn is_private(mapping: &Mapping) -> Result<bool> {
     let is_device = mapping.name_starts_with("/dev/")
         && !mapping.name_starts_with("/dev/zero")
-        && fs::metadata(&mapping.path).is_ok_and(|it| it.file_type().is_char_device() || it.file_type().is_block_device());
+        && fs::metadata(&mapping.path)
+            .is_ok_and(|it| it.file_type().is_char_device() || it.file_type().is_block_device());
     let is_kernel_object = ["anon_inode:", "socket:", "/[aio]"].iter().any(|name| mapping.name_starts_with(name));
     if is_device || is_kernel_object || mapping.has("io") || mapping.has("pf") {
         let name = mapping.path.display();
@@ -191,7 +194,8 @@ fn shared(
     if let Some(descriptor) = descriptors.descriptor_of(mapping.inode, &mapping.path) {
         return Ok((Backing::SharedDescriptor(descriptor), Selection::Nothing));
     }
-    let is_in_memory = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem"].iter().any(|it| mapping.name_starts_with(it));
+    let is_in_memory =
+        ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem"].iter().any(|it| mapping.name_starts_with(it));
     let is_resident = is_in_memory && mapping.swapped == 0 && !mapping.has("ht");
     let segment = all.iter().position(is_view).unwrap_or_default() as u64;
     Ok((Backing::Segment(segment), if is_resident { Selection::Resident } else { Selection::All }))

@@ -32,7 +32,9 @@ pub fn verify(source: &Source) -> Result<()> {
     let (index, _) = Index::read(&(source.data_file)(source.number), source.number, source.checksum)?;
     Reader::open(source, &index.contents)?.check(index.contents.chunks())?;
     let mut kept = index.files.iter().filter_map(|file| Some((file.length, file.hash?)));
-    kept.try_for_each(|(length, hash)| kept::open_checked(&source.kept_files.join(kept_name(hash)), length, hash).map(drop))
+    kept.try_for_each(|(length, hash)| {
+        kept::open_checked(&source.kept_files.join(kept_name(hash)), length, hash).map(drop)
+    })
 }
 
 /// Loads and checks the image, and changes nothing outside this process. One can be staged at a time.
@@ -77,7 +79,12 @@ pub struct Staged {
 impl Staged {
     /// Rolls files back and becomes the saved process. The caller must be the main and only thread.
     /// The arguments come out in [`Resumed`].
-    pub fn restore(self, note: Vec<u8>, keep_descriptors: &[RawFd], mut environment: Vec<CString>) -> Result<Infallible> {
+    pub fn restore(
+        self,
+        note: Vec<u8>,
+        keep_descriptors: &[RawFd],
+        mut environment: Vec<CString>,
+    ) -> Result<Infallible> {
         let Self { index, reader, staging, kernel_pages, lock_owners, known_files, report, mut warnings } = self;
         if sys::thread_id() != sys::process_id() {
             return Err(Error::Refused("only the main thread can restore a process".into()));
@@ -111,7 +118,8 @@ fn request_register_state(process: &Process) -> Result<()> {
     const TILE_DATA: usize = 18;
     if process.permitted_state >> TILE_DATA & 1 == 1 {
         // SAFETY: it takes no pointer.
-        unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_REQ_XCOMP_PERM, TILE_DATA]) }.to("get permission to use AMX")?;
+        unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_REQ_XCOMP_PERM, TILE_DATA]) }
+            .to("get permission to use AMX")?;
     }
     Ok(())
 }
@@ -124,7 +132,9 @@ fn open_mapped(file: &MappedFile, folder: &Path, known: &mut kept::Known, warnin
         let Stamp { length, modified, .. } = stamp(&opened)?;
         if (length, modified) != (file.length, file.modified) {
             let path = original.display();
-            return Err(Error::Refused(format!("the mapped file {path} has changed, and was too large to keep a copy of")));
+            return Err(Error::Refused(format!(
+                "the mapped file {path} has changed, and was too large to keep a copy of"
+            )));
         }
         return Ok(opened);
     };
@@ -154,7 +164,8 @@ fn stage_vdso(process: &Process, staging: &mut Staging, image: &Path) -> Result<
         let running = &Glibc::get().vdso;
         let old = process.vdso_address..process.vdso_address + process.vdso.len();
         let code = vdso::stand_in(&process.vdso, &vdso::copy(running), moved(running.start));
-        staging.add_code(vdso::span(&old).start, &code.ok_or_else(|| Error::damaged(image, "its vDSO is unreadable"))?)?;
+        staging
+            .add_code(vdso::span(&old).start, &code.ok_or_else(|| Error::damaged(image, "its vDSO is unreadable"))?)?;
     }
     Ok(mappings.into_iter().map(|mapping| (mapping.range.clone(), moved(mapping.range.start))).collect())
 }

@@ -38,7 +38,8 @@ impl Staging {
     fn place(&mut self, range: &Range<usize>) -> Result<Range<usize>> {
         // The gap keeps the kernel from merging neighbours.
         let free = self.moves.last().map_or(STAGING.start, |(last, _)| last.end) + 2 * PAGE;
-        let start = if range.len() < HUGE_PAGE { free } else { free.next_multiple_of(HUGE_PAGE) + range.start % HUGE_PAGE };
+        let start =
+            if range.len() < HUGE_PAGE { free } else { free.next_multiple_of(HUGE_PAGE) + range.start % HUGE_PAGE };
         if start + range.len() > STAGING.end {
             return Err(Error::Refused("the saved address space is too large to restore".into()));
         }
@@ -73,7 +74,13 @@ impl Staging {
             let shift = at.start.wrapping_sub(region.range.start);
             let may_hold_locks = region.protection & READ_WRITE == READ_WRITE;
             let is_private = !matches!(region.backing, Backing::Segment(_));
-            pieces.extend(chunks.iter().map(|chunk| Piece { chunk, shift, valid: valid.clone(), may_hold_locks, is_private }));
+            pieces.extend(chunks.iter().map(|chunk| Piece {
+                chunk,
+                shift,
+                valid: valid.clone(),
+                may_hold_locks,
+                is_private,
+            }));
         }
 
         let search = Search::new(&index.process.threads);
@@ -127,7 +134,10 @@ fn map(at: &Range<usize>, region: &Region, protection: u32, sharing: i32, file: 
     let (file, offset) = file.map_or((-1, 0), |file| (file, region.offset));
     // SAFETY: it replaces nothing, and the mapping has no contents yet that advice could discard.
     unsafe {
-        sys::call(libc::SYS_mmap, [at.start, at.len(), protection as usize, flags as usize, file as usize, offset as usize])?;
+        sys::call(
+            libc::SYS_mmap,
+            [at.start, at.len(), protection as usize, flags as usize, file as usize, offset as usize],
+        )?;
         region.advice.iter().for_each(|&advice| sys::advise(at, advice));
     }
     Ok(())
@@ -192,12 +202,18 @@ impl Piece<'_> {
     fn find_owners(&self, search: &Search, at_edges: bool, owners: &mut Vec<OwnerWord>) {
         const EDGE: usize = 4 * Search::REACH;
         for Range { start, end } in self.runs().filter(|_| self.may_hold_locks) {
-            let parts = if at_edges { [start..start + EDGE, end - EDGE..end] } else { [start + EDGE..end - EDGE, 0..0] };
+            let parts =
+                if at_edges { [start..start + EDGE, end - EDGE..end] } else { [start + EDGE..end - EDGE, 0..0] };
             for part in parts.into_iter().filter(|part| !part.is_empty()) {
                 let (from, to) = (self.valid.start.max(part.start - EDGE), self.valid.end.min(part.end + EDGE));
                 // SAFETY: these words are mapped and loaded.
                 let words = unsafe { std::slice::from_raw_parts(from as *const u32, (to - from) / 4) };
-                search.scan(words, (part.start - from) / 4..(part.end - from) / 4, from.wrapping_sub(self.shift), owners);
+                search.scan(
+                    words,
+                    (part.start - from) / 4..(part.end - from) / 4,
+                    from.wrapping_sub(self.shift),
+                    owners,
+                );
             }
         }
     }

@@ -59,7 +59,9 @@ pub fn check_kernel() -> Result<()> {
     let mut size = 0u32;
     let arguments = [libc::PR_SET_MM as usize, libc::PR_SET_MM_MAP_SIZE as usize, &raw mut size as usize];
     // SAFETY: the kernel writes one number.
-    unsafe { sys::call(libc::SYS_prctl, arguments) }.map(drop).to("restore on a kernel without CONFIG_CHECKPOINT_RESTORE")
+    unsafe { sys::call(libc::SYS_prctl, arguments) }
+        .map(drop)
+        .to("restore on a kernel without CONFIG_CHECKPOINT_RESTORE")
 }
 
 /// Moves `kernel_pages`, unmaps all of the restorer, and makes the `moves`.

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_DYNSYM, STT_FUNC};
 use object::read::elf::FileHeader;
-use object::LittleEndian as LE;
 
 use crate::sys::PAGE;
 
@@ -34,7 +34,9 @@ pub fn stand_in(old: &[u8], new: &[u8], new_address: usize) -> Option<Vec<u8>> {
         let target = targets.iter().find(|(other, _)| *other == name && name != "getrandom");
         let detour = match target {
             // mov r11, address; jmp r11
-            Some((_, offset)) => [&[0x49, 0xbb][..], &(new_address + offset).to_le_bytes(), &[0x41, 0xff, 0xe3]].concat(),
+            Some((_, offset)) => {
+                [&[0x49, 0xbb][..], &(new_address + offset).to_le_bytes(), &[0x41, 0xff, 0xe3]].concat()
+            }
             // mov eax, number; syscall; ret
             None => [&[0xb8][..], &(system_call(name) as i32).to_le_bytes(), &[0x0f, 0x05, 0xc3]].concat(),
         };
@@ -80,7 +82,8 @@ mod tests {
         sys::map_code(address, &stand_in(old, new, new.as_ptr() as usize).unwrap()).unwrap();
         let (_, offset) = functions(old).unwrap().into_iter().find(|(name, _)| *name == "clock_gettime").unwrap();
         // SAFETY: that is the function's type.
-        let function: extern "C" fn(i32, &mut [i64; 2]) -> i32 = unsafe { std::mem::transmute(address + PAGE + offset) };
+        let function: extern "C" fn(i32, &mut [i64; 2]) -> i32 =
+            unsafe { std::mem::transmute(address + PAGE + offset) };
         let mut time = [0; 2];
         assert_eq!(function(libc::CLOCK_MONOTONIC, &mut time), 0);
         time[0]

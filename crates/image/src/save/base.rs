@@ -29,7 +29,12 @@ impl Base {
         let report = request.base?;
         let numbers = report.needs_checkpoints.iter().chain([&report.number]);
         let paths = numbers.map(|&number| (number, (request.data_file)(number))).collect();
-        Some(Self { number: report.number, checksum: report.checksum, memory_bytes: report.memory_bytes as usize, paths })
+        Some(Self {
+            number: report.number,
+            checksum: report.checksum,
+            memory_bytes: report.memory_bytes as usize,
+            paths,
+        })
     }
 
     /// Leaves out files of which less than half is still in use, so a checkpoint pins at most twice the size of the one

@@ -94,7 +94,16 @@ impl Frozen {
         let captured = captured.ok_or_else(|| Error::Refused("no memory is left for writing the image".into()))?;
         let captured = captured.map_err(|error| error.copy())?;
         let (number, kept_files) = (request.number, request.kept_files.to_owned());
-        Ok(Saved::Writing(Writing { number, path, kept_files, process, descriptors, survey, captured, _scratch: scratch }))
+        Ok(Saved::Writing(Writing {
+            number,
+            path,
+            kept_files,
+            process,
+            descriptors,
+            survey,
+            captured,
+            _scratch: scratch,
+        }))
     }
 }
 
@@ -124,7 +133,9 @@ impl Plan<'_> {
         let add_areas = |writer: &mut Writer, in_snapshots: bool| {
             let pages = Pages::open().to("open the process's memory in /proc")?;
             let mut chosen = areas.iter().enumerate().filter(|(_, area)| area.is_in_snapshots() == in_snapshots);
-            chosen.try_for_each(|(index, area)| writer.add_area(index, area, &pages, &mut |_| ())).to_file("write", self.path)
+            chosen
+                .try_for_each(|(index, area)| writer.add_area(index, area, &pages, &mut |_| ()))
+                .to_file("write", self.path)
         };
         add_areas(&mut writer, false)?;
 

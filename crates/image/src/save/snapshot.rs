@@ -53,8 +53,9 @@ impl Snapshot {
         let processor_time = self.reap();
         let mut bytes = Vec::new();
         self.answer.rewind().and_then(|()| self.answer.read_to_end(&mut bytes)).to("hear from the snapshot")?;
-        let was_killed =
-            |_| Error::Refused("the process that wrote it in the background was killed, perhaps for lack of memory".into());
+        let was_killed = |_| {
+            Error::Refused("the process that wrote it in the background was killed, perhaps for lack of memory".into())
+        };
         Ok((postcard::from_bytes::<Result<Contents>>(&bytes).map_err(was_killed)??, processor_time))
     }
 

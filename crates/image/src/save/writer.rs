@@ -59,7 +59,13 @@ impl<'a> Writer<'a> {
     }
 
     /// Tells `done` of each chunk that is made.
-    pub fn add_area(&mut self, index: usize, area: &Area, source: &Pages, done: &mut dyn FnMut(&Chunk)) -> io::Result<()> {
+    pub fn add_area(
+        &mut self,
+        index: usize,
+        area: &Area,
+        source: &Pages,
+        done: &mut dyn FnMut(&Chunk),
+    ) -> io::Result<()> {
         let mut chunks = Vec::new();
         let mut add = |window: Window| {
             chunks.extend(self.add_window(&window, area, source)?.inspect(&mut *done));

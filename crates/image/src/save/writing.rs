@@ -49,8 +49,13 @@ impl Writing {
             Body::Background(snapshot) => (snapshot.wait()?.0, true),
         };
         let regions = areas.iter().map(|area| area.region.clone()).collect();
-        let index =
-            Index { process: take(&mut self.process), descriptors: take(&mut self.descriptors), files, regions, contents };
+        let index = Index {
+            process: take(&mut self.process),
+            descriptors: take(&mut self.descriptors),
+            files,
+            regions,
+            contents,
+        };
 
         let (file, start, (bytes, checksum)) = (sink.file(), index.contents.sources[&self.number], index.encode());
         sys::set_direct(file, false);

@@ -46,7 +46,12 @@ impl Context {
 }
 
 #[unsafe(naked)]
-unsafe extern "C" fn save_and_call(work: *mut (), run: extern "C" fn(*mut ()), context: &Context, stack: usize) -> bool {
+unsafe extern "C" fn save_and_call(
+    work: *mut (),
+    run: extern "C" fn(*mut ()),
+    context: &Context,
+    stack: usize,
+) -> bool {
     naked_asm!(
         "push rbp; push rbx; push r12; push r13; push r14; push r15",
         "sub rsp, 8; stmxcsr [rsp]; fnstcw [rsp + 4]",

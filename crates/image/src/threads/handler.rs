@@ -122,7 +122,9 @@ unsafe extern "C" fn handle(signal: i32, info: &Info, frame: *mut Frame, own: *m
                 (*frame).copy_from(saved, layouts);
             }
             (_, 0) => {}
-            (_, glibc) => std::mem::transmute::<usize, extern "C" fn(i32, &Info, *mut Frame)>(glibc)(signal, info, frame),
+            (_, glibc) => {
+                std::mem::transmute::<usize, extern "C" fn(i32, &Info, *mut Frame)>(glibc)(signal, info, frame)
+            }
         }
     }
     own
@@ -137,7 +139,8 @@ unsafe fn freeze(frame: *mut Frame, own: *mut Continuation) -> *mut Continuation
         let (at, waited) = ((*frame).registers[RIP], waited as *const () as usize);
         let was_continuing =
             (unmasked as *const () as usize..waited).contains(&at) || (at == waited && (*frame).was_interrupted());
-        let continuation = if was_continuing { &mut *((*frame).registers[RSP] as *mut Continuation) } else { &mut *own };
+        let continuation =
+            if was_continuing { &mut *((*frame).registers[RSP] as *mut Continuation) } else { &mut *own };
         let program = &mut *continuation.frame;
         (continuation, program)
     };

@@ -51,6 +51,7 @@ enum Timeout {
 }
 
 /// The calls that are safe to make again after `EINTR`, and whether `restart_syscall` can continue them exactly.
+#[expect(non_upper_case_globals, reason = "they are named as in C")]
 fn describe(number: i64, arguments: &[usize; 6]) -> Option<(Timeout, bool)> {
     use libc::*;
     let timespec = |position: usize, kind: fn(usize) -> Timeout| match arguments[position] {

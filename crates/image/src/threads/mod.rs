@@ -223,7 +223,9 @@ pub fn give_up(reason: &str) -> ! {
 
 fn can_be_saved(thread: &Parked) -> bool {
     let (glibc, at) = (Glibc::get(), &thread.address);
-    !(glibc.vdso.contains(at) || KERNEL_PAGES.contains(at) || (glibc.lock_code.contains(at) && !thread.is_in_system_call))
+    !(glibc.vdso.contains(at)
+        || KERNEL_PAGES.contains(at)
+        || (glibc.lock_code.contains(at) && !thread.is_in_system_call))
 }
 
 /// A main thread that has exited stays listed, as a zombie.
