@@ -164,11 +164,8 @@ impl Ring {
         let mut may_be_direct = true;
         while !rest.is_empty() {
             // SAFETY: nobody fills a buffer while it is written.
-            match rustix::io::pwrite(
-                &self.file,
-                unsafe { sys::bytes(rest.clone()) },
-                self.position.load(Relaxed) as u64,
-            ) {
+            let bytes = unsafe { sys::bytes(rest.clone()) };
+            match rustix::io::pwrite(&self.file, bytes, self.position.load(Relaxed) as u64) {
                 Ok(count) => {
                     rest.start += count;
                     self.position.fetch_add(count, Relaxed);

@@ -52,7 +52,7 @@ impl Threads {
         // Only a running thread can start another, so a listing with nobody new in it is the last.
         loop {
             let mut running = sys::numbered_entries("/proc/self/task").to("list the threads")?;
-            running.retain(|id| !settled.contains(id) && !(*id == sys::process_id() && has_exited(*id)));
+            running.retain(|id| !(settled.contains(id) || (*id == sys::process_id() && has_exited(*id))));
             if running.is_empty() {
                 return Ok(threads);
             }
