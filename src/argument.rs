@@ -125,6 +125,13 @@ impl Pointer<u8> {
         self.write_all(text.iter().copied().chain([0]))?;
         Ok(text.len() as i32)
     }
+
+    /// Writes what fits in `size` bytes, and replaces that with the size that the whole text needs.
+    pub fn write_sized_text(self, text: &[u8], size: Pointer<i32>) -> Result<()> {
+        let room = usize::try_from(size.read()?).or(Err(Error::ARG))?;
+        room.checked_sub(1).map(|limit| self.write_text(text, limit)).transpose()?;
+        size.write(text.len() as i32 + 1)
+    }
 }
 
 /// A place for a count: an `int`, or 64 bits in a large-count call.

@@ -12,7 +12,6 @@ impl Error {
     pub const ARG: Self = Self::new(abi::ERR_ARG);
     pub const RANK: Self = Self::new(abi::ERR_RANK);
     pub const REQUEST: Self = Self::new(abi::ERR_REQUEST);
-    pub const OTHER: Self = Self::new(abi::ERR_OTHER);
 
     pub const fn new(code: i32) -> Self {
         Self(NonZeroI32::new(code).expect("an error code is not MPI_SUCCESS"))

@@ -16,6 +16,10 @@ use stillpoint_protocol::WorldRank;
 
 /// The process that finalised the engine, or 0. A child of `fork` has a copy of the engine, and must leave it alone.
 static ENDED_IN: AtomicU32 = AtomicU32::new(0);
+/// The process that initialised it.
+static RUNNING_IN: AtomicU32 = AtomicU32::new(0);
+static USERS: AtomicU32 = AtomicU32::new(0);
+static HAS_SESSIONS: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Boots the first engine, so that the calls that MPI allows before `MPI_Init` work.
@@ -35,8 +39,29 @@ pub fn is_running() -> bool {
     JOB.size.get() != 0 && ENDED_IN.load(SeqCst) == 0
 }
 
-/// Starts a new job, at the program's thread level.
-pub fn begin(level: i32) -> Result<()> {
+/// Counts one more user of MPI: the world model, or a session. The first starts the job at its thread level.
+pub fn join(level: i32) -> Result<()> {
+    if ENDED_IN.load(SeqCst) != 0 {
+        abort("MPI cannot start again after MPI_Finalize, unless a session was opened before it", abi::ERR_OTHER);
+    }
+    if !is_running() {
+        begin(level)?;
+    }
+    USERS.fetch_add(1, SeqCst);
+    Ok(())
+}
+
+/// From now on only the exit of the process ends the job, because another session may follow the last.
+pub fn expect_sessions() {
+    HAS_SESSIONS.store(true, SeqCst);
+}
+
+pub fn leave() -> Result<()> {
+    let is_last = USERS.fetch_sub(1, SeqCst) == 1;
+    if is_last && (!HAS_SESSIONS.load(SeqCst) || IS_EXITING.load(SeqCst)) { end() } else { Ok(()) }
+}
+
+fn begin(level: i32) -> Result<()> {
     // The checkpoint thread takes turns with the program's.
     JOB.engine_level.set(level.max(abi::THREAD_SERIALIZED));
     if let Err(reason) = initialize_engine() {
@@ -58,6 +83,7 @@ pub(super) fn initialize_engine() -> std::result::Result<(), String> {
     if provided < level {
         return Err(format!("the MPI library offers thread level {provided}, and this job needs {level}"));
     }
+    RUNNING_IN.store(std::process::id(), SeqCst);
     let saved = (JOB.rank.get(), JOB.size.get());
     find_place().map_err(engine::describe)?;
     if saved.1 != 0 && saved != (JOB.rank.get(), JOB.size.get()) {
@@ -83,7 +109,7 @@ fn find_place() -> Result<()> {
 }
 
 /// Waits for all ranks, which can be checkpointed meanwhile, and ends the job.
-pub fn end() -> Result<()> {
+fn end() -> Result<()> {
     control::barrier()?;
     gate::outside(stillpoint_checkpoint::finish);
     synchronous::take_releases();
@@ -102,6 +128,8 @@ pub fn at_exit() {
     if ENDED_IN.load(SeqCst) == std::process::id() {
         stillpoint_checkpoint::job_exited();
         gate::pass(|| (), |thread| stillpoint_engine::run_exit_handlers(&thread.passport));
+    } else if RUNNING_IN.load(SeqCst) == std::process::id() && HAS_SESSIONS.load(SeqCst) && USERS.load(SeqCst) == 0 {
+        gate::pass(|| (), |_| end().unwrap_or_else(|error| abort(&engine::describe(error), abi::ERR_OTHER)));
     }
 }
 

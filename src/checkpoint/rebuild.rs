@@ -57,7 +57,7 @@ fn communicator(comm: &Object<Comm>) -> Result<()> {
     // A freed one serves only messages, and the members that stand in know no more than its groups.
     if !comm.is_freed.get() {
         if let Some(topology) = &comm.shape.topology {
-            let plain = std::mem::replace(&mut engine, Real::default());
+            let plain = engine;
             engine = topology.apply(plain)?;
             free_in_engine(plain);
         }

@@ -11,6 +11,8 @@ use stillpoint_protocol::WorldRank;
 
 pub const RELEASE: i32 = 0;
 const BARRIER: i32 = 1;
+/// Tags from here up carry partitioned messages.
+pub const FIRST_PARTITIONED: i32 = 1024;
 
 const GARBLED: Error = Error::new(abi::ERR_INTERN);
 

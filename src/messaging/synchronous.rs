@@ -49,8 +49,9 @@ struct Sends {
 static SENDS: Gated<RefCell<Sends>> =
     Gated(RefCell::new(Sends { tickets: BTreeMap::new(), channels: BTreeMap::new() }));
 static ANY_LIVE: Gated<Cell<bool>> = Gated(Cell::new(false));
-/// HOLD messages that have not arrived yet, each with the ticket that it is sent from.
-static HOLDS: Gated<RefCell<Vec<(Real, Box<u64>)>>> = Gated(RefCell::new(Vec::new()));
+/// A HOLD message that has not arrived yet, with the ticket that it is sent from.
+type Hold = (Real, Box<u64>);
+static HOLDS: Gated<RefCell<Vec<Hold>>> = Gated(RefCell::new(Vec::new()));
 
 /// An unfinished synchronous send, as its receiver is told of it.
 #[derive(Serialize, Deserialize)]

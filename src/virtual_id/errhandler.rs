@@ -25,6 +25,10 @@ impl Kind for Errhandler {
 }
 
 impl Errhandler {
+    pub fn or_fatal(given: Option<&'static Object<Self>>) -> Ref<Self> {
+        given.map_or_else(Self::fatal, Object::share)
+    }
+
     pub fn fatal() -> Ref<Self> {
         Self::predefined(abi::errhandler::ERRORS_ARE_FATAL).share()
     }

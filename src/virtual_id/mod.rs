@@ -12,6 +12,7 @@ pub mod members;
 pub mod message;
 pub mod op;
 pub mod request;
+mod session;
 mod table;
 pub mod topology;
 
@@ -24,6 +25,7 @@ pub use members::Members;
 pub use message::Message;
 pub use op::Op;
 pub use request::Request;
+pub use session::Session;
 pub use table::{Kind, Object, Ref, Table};
 
 /// Does `$action` with the table of every kind of object.
@@ -37,6 +39,7 @@ macro_rules! each_table {
         Message::table().$action();
         Op::table().$action();
         Request::table().$action();
+        Session::table().$action();
     };
 }
 

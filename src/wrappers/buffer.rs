@@ -6,12 +6,12 @@ use crate::error::{Error, Result, require};
 use crate::gate::Gated;
 use crate::messaging::{Envelope, Span, orphans, send, wait};
 use crate::virtual_id::request::Operation;
-use crate::virtual_id::{Comm, Kind, Object, Ref, Request};
+use crate::virtual_id::{Comm, Kind, Object, Ref, Request, Session};
 use std::cell::{Cell, RefCell};
 use stillpoint_protocol::WorldRank;
 
 /// An address and a size.
-pub type Attachment = Cell<Option<(Word, i64)>>;
+type Attachment = Cell<Option<(Word, i64)>>;
 
 /// `MPI_BUFFER_AUTOMATIC`.
 const AUTOMATIC: Word = -2isize as Word;
@@ -21,7 +21,9 @@ static SENDS: Gated<RefCell<Vec<Ref<Request>>>> = Gated(RefCell::new(Vec::new())
 
 pub fn send(from: Span, to: Envelope) -> Result<Ref<Request>> {
     if to.destination()?.is_some() {
-        let (address, size) = to.comm.buffer.get().or(OF_PROCESS.get()).ok_or(Error::new(abi::ERR_BUFFER))?;
+        let of_session = || Session::table().objects().find_map(|session| session.buffer.get());
+        let (address, size) =
+            to.comm.buffer.get().or(OF_PROCESS.get()).or_else(of_session).ok_or(Error::new(abi::ERR_BUFFER))?;
         require(address == AUTOMATIC || from.size()? as i64 <= size, abi::ERR_BUFFER)?;
         let request = send::start_copied(from.pack()?, to)?;
         orphans::adopt(request.clone());
@@ -67,7 +69,7 @@ fn wait_for_flush(comm: Option<Handle>) -> Result<()> {
     Error::check(status.error)
 }
 
-pub fn fill(attachment: &Attachment, address: Word, size: i64) -> Result<()> {
+fn fill(attachment: &Attachment, address: Word, size: i64) -> Result<()> {
     require(attachment.get().is_none(), abi::ERR_BUFFER)?;
     require(address == AUTOMATIC || size >= 0, abi::ERR_ARG)?;
     attachment.set(Some((address, if address == AUTOMATIC { 0 } else { size })));
@@ -110,4 +112,16 @@ pub fn flush_of(comm: &Object<Comm>) -> Result<()> {
 
 pub fn iflush_of(comm: &Object<Comm>, request: Pointer<Handle>) -> Result<()> {
     request.write(Flush::start(Some(comm.handle())).give())
+}
+
+pub fn attach_to_session(session: &Object<Session>, address: Word, size: i64) -> Result<()> {
+    fill(&session.buffer, address, size)
+}
+
+pub fn detach_from_session(session: &Object<Session>, address: Pointer<Word>, size: Counts) -> Result<()> {
+    empty(&session.buffer, None, address, size)
+}
+
+pub fn iflush_of_session(_session: &Object<Session>, request: Pointer<Handle>) -> Result<()> {
+    iflush(request)
 }

@@ -8,7 +8,7 @@ use crate::error::{Error, Result, require};
 use crate::gate;
 use crate::job::{JOB, service_tag};
 use crate::messaging::{duplication, section};
-use crate::virtual_id::comm::{Shape, duplicate};
+use crate::virtual_id::comm::{Shape, duplicate, free_in_engine};
 use crate::virtual_id::errhandler::HandlesErrors;
 use crate::virtual_id::{Comm, Errhandler, Group, Info, Kind, Members, Object, Ref};
 use stillpoint_protocol::{Clock, Gid};
@@ -98,7 +98,7 @@ pub fn create_group(parent: &Object<Comm>, group: &Object<Group>, tag: i32, new:
 }
 
 /// A communicator that only its members make, so that no clock counts the call. `tag` is one of `Job::service`.
-pub fn from_group(members: &Members, tag: i32, errhandler: Ref<Errhandler>, on_one_host: bool) -> Result<Handle> {
+fn from_group(members: &Members, tag: i32, errhandler: Ref<Errhandler>, on_one_host: bool) -> Result<Handle> {
     if members.own_rank().is_none() {
         return Ok(Comm::null());
     }
@@ -149,4 +149,52 @@ pub fn create_inter(
 
 pub fn merge(inter: &Object<Comm>, high: i32, new: Pointer<Handle>) -> Result<()> {
     derive(inter, new, |new| real::Intercomm_merge(inter, high, new))
+}
+
+fn tag_for(text: Pointer<u8>) -> Result<i32> {
+    let hash =
+        text.text()?.to_bytes().iter().fold(0u64, |hash, &byte| hash.wrapping_mul(257).wrapping_add(byte.into()));
+    Ok(service_tag::for_constructor(Gid(hash), 0))
+}
+
+pub fn create_from_group(
+    group: &Object<Group>,
+    text: Pointer<u8>,
+    hints: Option<&Object<Info>>,
+    errhandler: Option<&'static Object<Errhandler>>,
+    new: Pointer<Handle>,
+) -> Result<()> {
+    new.check()?;
+    let comm = from_group(&group.members, tag_for(text)?, Errhandler::or_fatal(errhandler), false)?;
+    give_with_hints(comm, hints, new)
+}
+
+pub fn create_inter_from_groups(
+    local: &Object<Group>,
+    leader: i32,
+    remote: &Object<Group>,
+    remote_leader: i32,
+    text: Pointer<u8>,
+    hints: Option<&Object<Info>>,
+    errhandler: Option<&'static Object<Errhandler>>,
+    new: Pointer<Handle>,
+) -> Result<()> {
+    new.write(Comm::null())?;
+    if local.members.len() == 0 || remote.members.len() == 0 {
+        return Ok(());
+    }
+    let (peer, tag) = (remote.members.get(remote_leader).ok_or(Error::RANK)?.0 as i32, tag_for(text)?);
+    let make = |new: &mut Real| {
+        let mut intra = Real::default();
+        real::Comm_create_group(JOB.service.get(), local.members.to_engine()?.0, tag, &mut intra)?;
+        let made = real::Intercomm_create(intra, leader, JOB.service.get(), peer, tag, new);
+        free_in_engine(intra);
+        made
+    };
+    give_with_hints(construct(None, Errhandler::or_fatal(errhandler), |_| false, make)?, hints, new)
+}
+
+fn give_with_hints(comm: Handle, hints: Option<&Object<Info>>, new: Pointer<Handle>) -> Result<()> {
+    Comm::find(comm).map_or(Ok(()), |comm| communicator::set_info(comm, hints))?;
+    new.write(comm)
 }

@@ -26,9 +26,9 @@ pub fn init_thread(_count: Word, _arguments: Word, level: i32, provided: Pointer
 
 fn initialize(level: i32) -> Result<()> {
     require(!IS_INITIALIZED.load(SeqCst), abi::ERR_OTHER)?;
+    life::join(level)?;
     THREAD_LEVEL.store(level, SeqCst);
     MAIN_THREAD.store(Thread::current().thread_pointer, SeqCst);
-    life::begin(level)?;
     let environment = Info::predefined(abi::info::INFO_ENV);
     environment.update(&Info::from_engine(environment.engine.get())?);
     IS_INITIALIZED.store(true, SeqCst);
@@ -42,7 +42,7 @@ pub fn finalize() -> Result<()> {
     if cfg!(feature = "mpich") {
         Comm::world().delete_attributes()?;
     }
-    life::end()?;
+    life::leave()?;
     IS_FINALIZED.store(true, SeqCst);
     Ok(())
 }

@@ -82,11 +82,7 @@ pub fn get_string(
     value: Pointer<u8>,
     flag: Pointer<i32>,
 ) -> Result<()> {
-    let room = usize::try_from(size.read()?).or(Err(Error::ARG))?;
-    if_found(info, name, flag, |found| {
-        room.checked_sub(1).map(|room| value.write_text(found.as_bytes(), room)).transpose()?;
-        size.write(found.count_bytes() as i32 + 1)
-    })
+    if_found(info, name, flag, |found| value.write_sized_text(found.as_bytes(), size))
 }
 
 pub fn value_length(info: &Object<Info>, name: Pointer<u8>, length: Pointer<i32>, flag: Pointer<i32>) -> Result<()> {

@@ -16,10 +16,13 @@ mod generalized;
 mod group;
 mod handle;
 mod info;
+mod partitioned;
 mod point_to_point;
 mod probe;
 mod reduction;
 mod request;
+mod session;
+mod tools;
 mod topology;
 
 use crate::checkpoint::life;
@@ -56,7 +59,7 @@ mod exports {
     use crate::argument::{Counts, Pointer, argument, length, widen};
     use crate::engine::real;
     use crate::virtual_id::datatype::{Parts, TypeArray};
-    use crate::virtual_id::{Comm, Datatype, Errhandler, Group, Info, Object, Op};
+    use crate::virtual_id::{Comm, Datatype, Errhandler, Group, Info, Object, Op, Session};
 
     include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 }

@@ -17,6 +17,9 @@ on_both_mpis! {
     error_handlers = windows,
     error_classes = windows,
     alloc_mem = windows,
+    sessions = windows,
+    partitioned = windows,
+    tool_interface = windows,
 }
 
 /// The program compares its types before and after; this compares them with the library's own.
