@@ -81,7 +81,9 @@ impl<T: Copy> Pointer<T> {
 
     #[inline(always)]
     pub fn read(self) -> Result<T> {
-        Ok(self.slice(1)?[0])
+        self.check()?;
+        // SAFETY: not null, and valid by the module's invariant. Fortran aligns a status only as an integer.
+        Ok(unsafe { self.0.read_unaligned() })
     }
 
     #[inline(always)]

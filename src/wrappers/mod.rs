@@ -16,6 +16,7 @@ mod generalized;
 mod group;
 mod handle;
 mod info;
+mod language;
 mod partitioned;
 mod point_to_point;
 mod probe;
