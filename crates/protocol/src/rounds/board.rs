@@ -9,7 +9,7 @@ use stillpoint_kvdb::{Command, Error, Reply};
 
 use super::Participant;
 use super::release::Plea;
-use crate::seqnum::Snapshot;
+use crate::seqnum::{Gathering, Snapshot};
 use crate::{Cause, Gid, Holdup, Holdups, WorldRank};
 
 /// Holdups are listed up to this many.
@@ -24,6 +24,9 @@ pub(super) enum Flag {
     Unsettled,
     LacksHolders,
     Moved,
+    Busy,
+    /// Collectives at which all members are parked are to be released.
+    Gather,
     /// Ranks are to describe their holdups in the next round.
     Report,
     TimedOut,
@@ -108,9 +111,12 @@ impl Board {
     pub fn post_news(&self, flags: impl Iterator<Item = Flag>, plea: Option<Plea>) -> Command {
         let mut entries = vec![(LAST_ROUND_OF_RANK + u64::from(self.rank.0), self.round)];
         entries.extend(flags.map(|flag| (self.first_flag() + flag as u64, self.round)));
-        if let Some(plea) = plea {
-            entries.extend(plea.everyone.then_some((PLEA_TO_EVERYONE, plea.stamp)));
-            entries.extend(plea.ranks.iter().map(|rank| (PLEA_TO_RANK + u64::from(rank.0), plea.stamp)));
+        match plea {
+            Some(Plea::ToEveryone { stamp }) => entries.push((PLEA_TO_EVERYONE, stamp)),
+            Some(Plea::ByName { stamp, ranks }) => {
+                entries.extend(ranks.iter().map(|rank| (PLEA_TO_RANK + u64::from(rank.0), stamp)));
+            }
+            None => {}
         }
         Command::Raise { key: self.key("news"), entries }
     }
@@ -128,6 +134,22 @@ impl Board {
             plea_by_name: numbers[FLAGS as usize],
             plea_to_everyone: numbers[FLAGS as usize + 1],
         })
+    }
+
+    pub fn post_gatherings(&self, gatherings: &[Gathering]) -> Option<Command> {
+        let entries = gatherings.iter().map(|gathering| (gathering.name, gathering.votes)).collect();
+        (!gatherings.is_empty()).then(|| Command::Tally { key: self.round_key("parked"), entries })
+    }
+
+    pub fn ask_gatherings(&self, gatherings: &[Gathering]) -> Option<Command> {
+        let fields = gatherings.iter().map(|gathering| gathering.name).collect();
+        (!gatherings.is_empty()).then(|| Command::Lookup { key: self.round_key("parked"), fields })
+    }
+
+    /// Those for which every member has voted.
+    pub fn read_complete(gatherings: &[Gathering], replies: &mut Replies) -> Result<Vec<Gathering>, Error> {
+        let parked = if gatherings.is_empty() { Vec::new() } else { replies.numbers(gatherings.len())? };
+        Ok(gatherings.iter().zip(parked).filter(|(at, parked)| *parked >= at.members).map(|(&at, _)| at).collect())
     }
 
     pub fn arrive(&self) -> Command {

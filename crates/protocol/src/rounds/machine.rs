@@ -8,9 +8,9 @@ use std::time::Duration;
 use stillpoint_kvdb::{Command, Error, Reply};
 
 use super::board::{Board, Flag, News, Replies};
-use super::release::{Moment, Releases};
+use super::release::{Climate, Releases};
 use super::{Abandoned, Drained, Participant, Reason};
-use crate::seqnum::Snapshot;
+use crate::seqnum::{Gathering, Snapshot};
 use crate::{Gid, Holdups, Ledger};
 
 /// A wait at a barrier is cut into slices of this length, so that it can be given up.
@@ -65,6 +65,8 @@ pub struct Rounds<'a> {
     snapshot: Snapshot,
     releases: Releases,
     stalled_rounds: u32,
+    /// Those that this rank posted in this round.
+    gatherings: Vec<Gathering>,
     round_trips: u64,
     /// Whether ranks describe their holdups in this round.
     reporting: bool,
@@ -89,6 +91,7 @@ impl<'a> Rounds<'a> {
             snapshot: Snapshot::default(),
             releases: Releases::default(),
             stalled_rounds: 0,
+            gatherings: Vec::new(),
             round_trips: 0,
             reporting: false,
             giving_up: None,
@@ -104,6 +107,11 @@ impl<'a> Rounds<'a> {
 
     pub fn round(&self) -> u64 {
         self.board.round
+    }
+
+    /// How many times a parked thread of this rank has been released.
+    pub fn releases(&self) -> u64 {
+        self.releases.granted
     }
 
     pub fn step(&mut self, now: Duration) -> Step {
@@ -136,8 +144,8 @@ impl<'a> Rounds<'a> {
     fn open_round(&mut self, now: Duration) -> Vec<Command> {
         self.board.round += 1;
         self.snapshot = self.ledger.snapshot(now);
-        let moment = Moment { round: self.board.round, now, stalled: self.stalled_rounds > 0 };
-        let plea = self.releases.plea(self.ledger, self.board.rank, &self.snapshot.debts, moment);
+        self.gatherings = if self.releases.is_gathering { self.ledger.gatherings() } else { Vec::new() };
+        let plea = self.releases.plea(self.ledger, &self.snapshot, self.board.round, now);
         let flags = self.flags(now);
 
         let mut batch: Vec<Command> = self.board.upload(&self.snapshot).collect();
@@ -147,6 +155,7 @@ impl<'a> Rounds<'a> {
         {
             batch.extend(self.board.post_holdup(&holdup));
         }
+        batch.extend(self.board.post_gatherings(&self.gatherings));
         batch.extend(self.board.sweep());
         batch.push(self.board.arrive());
         // A rank that uploads knows already that it will have to download.
@@ -165,6 +174,8 @@ impl<'a> Rounds<'a> {
             (Flag::Unsettled, !self.snapshot.is_settled()),
             (Flag::LacksHolders, self.snapshot.lacks_holders),
             (Flag::Moved, self.snapshot.moved),
+            (Flag::Busy, self.snapshot.is_busy),
+            (Flag::Gather, self.releases.wants_gatherings),
             (Flag::Report, wants_report),
             (Flag::TimedOut, now >= self.timeout),
             (Flag::Cancelled, self.cancelled_at.is_some()),
@@ -184,6 +195,7 @@ impl<'a> Rounds<'a> {
         if self.reporting {
             batch.extend(self.board.ask_holdups());
         }
+        batch.extend(self.board.ask_gatherings(&self.gatherings));
         if let Phase::AtBarrier(Some(gids)) = &self.phase {
             batch.extend(self.board.ask_download(gids));
         }
@@ -229,6 +241,10 @@ impl<'a> Rounds<'a> {
         if let Some(reason) = self.giving_up.take() {
             return Ok(Phase::Over(Err(reason)));
         }
+        let complete = Board::read_complete(&self.gatherings, replies)?;
+        if news.has(Flag::Gather) && !complete.is_empty() {
+            self.releases.granted += self.ledger.release_gathered(&complete);
+        }
         self.plan_next_round(&news, is_quiet);
         if is_quiet {
             self.ledger.follow_frees();
@@ -249,6 +265,8 @@ impl<'a> Rounds<'a> {
     fn plan_next_round(&mut self, news: &News, is_quiet: bool) {
         let is_stalled = !is_quiet && !news.has(Flag::Uploaded) && !news.has(Flag::Moved);
         self.stalled_rounds = if is_stalled { self.stalled_rounds.saturating_add(1) } else { 0 };
+        let (is_busy, wants_gatherings) = (news.has(Flag::Busy), news.has(Flag::Gather));
+        self.releases.observe(Climate { is_stalled, is_busy, wants_gatherings });
         if news.has(Flag::Cancelled) {
             self.giving_up = Some(Reason::Cancelled);
         } else if news.has(Flag::TimedOut) {

@@ -45,7 +45,9 @@ pub trait Host {
     fn report(&mut self, _holdups: &Holdups) {}
 }
 
-/// All ranks are at a cut, and stay there until [`Ledger::end_drain`].
+/// This rank is at the cut, and stays there until [`Ledger::end_drain`].
+///
+/// A rank that lost the store in the final round runs on, so the caller's next barrier must confirm that all got here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Drained {
     pub rounds: u64,

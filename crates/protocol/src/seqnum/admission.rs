@@ -123,7 +123,7 @@ impl State {
     }
 
     /// Only the thread that will make up a shortfall runs on: the others would raise targets for as long as it takes.
-    /// If the guess is wrong, the rank stalls and releases its own threads.
+    /// If the guess is wrong, the job stalls and everyone is released.
     fn is_expected_to_catch_up(&mut self, caller: &Caller) -> bool {
         if !self.is_short_of_targets() {
             return false;

@@ -139,6 +139,10 @@ impl Caller {
         self.refused_at.load(Relaxed) == revision && self.refused_gid.load(Relaxed) == raw_gid(clock)
     }
 
+    pub(super) fn refused_gid(&self) -> Option<Gid> {
+        as_gid(self.refused_gid.load(Relaxed))
+    }
+
     /// If this is false, the ticks of all the thread's past sections are visible.
     pub(super) fn in_section(&self) -> bool {
         self.depth.load(Acquire) > 0

@@ -8,6 +8,7 @@ mod admission;
 mod caller;
 mod clock;
 mod describe;
+mod parked;
 mod snapshot;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -17,7 +18,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use admission::{Account, Seat, State};
 pub use caller::{Caller, Peers};
 pub use clock::Clock;
-pub(crate) use snapshot::{Debt, Snapshot, Waits};
+pub(crate) use parked::Gathering;
+pub(crate) use snapshot::{Debt, Snapshot};
 
 use crate::Gid;
 

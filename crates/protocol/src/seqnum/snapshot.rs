@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::admission::{Parking, Seat, State};
 use super::{Ledger, UNTIL_FREED};
-use crate::{Gid, WorldRank};
+use crate::Gid;
 
 /// One rank's state at one instant.
 #[derive(Debug, Default)]
@@ -21,23 +21,18 @@ pub(crate) struct Snapshot {
     pub holds_permit: bool,
     pub lacks_holders: bool,
     pub moved: bool,
+    /// A thread is outside MPI, where it computes or waits for something that we cannot see.
+    pub is_busy: bool,
+    pub is_threaded: bool,
 }
 
 /// A reason why a rank cannot stop yet. It stays equal for as long as the rank makes no headway on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Debt {
     Behind { gid: Gid, count: u64 },
     Hold,
     Fence,
     Section { caller: u64, admissions: u64, is_collective: bool },
-}
-
-/// Whom a rank's blocked threads need.
-#[derive(Debug, Default)]
-pub(crate) struct Waits {
-    pub ranks: Vec<WorldRank>,
-    pub anyone: bool,
-    pub has_parked_thread: bool,
 }
 
 impl Snapshot {
@@ -57,6 +52,8 @@ impl Ledger {
         // Sections before counts: a thread that came in by the fast path may tick at any time until it leaves.
         let sections: Vec<Debt> = state.seats.values_mut().filter_map(|seat| seat.observe(now)).collect();
         state.read_counts(&mut snapshot);
+        snapshot.is_threaded = state.seats.len() > 1;
+        snapshot.is_busy = state.seats.values().any(Seat::is_busy);
         snapshot.debts.extend((state.holds > 0).then_some(Debt::Hold));
         snapshot.debts.extend((state.fences > 0).then_some(Debt::Fence));
         snapshot.debts.extend(sections);
@@ -64,7 +61,7 @@ impl Ledger {
             match parking {
                 Parking::Running => {}
                 Parking::Parked { snapshots } => *snapshots = snapshots.saturating_add(1),
-                Parking::Permitted => snapshot.holds_permit = true,
+                Parking::Permitted => (snapshot.holds_permit, snapshot.moved) = (true, true),
             }
         }
         snapshot
@@ -96,31 +93,6 @@ impl Ledger {
         }
         state.list_behind();
     }
-
-    /// Lets each parked thread begin one critical section.
-    pub(crate) fn release_parked(&self) {
-        for parking in self.revise().parkings().filter(|parking| parking.is_long_parked()) {
-            *parking = Parking::Permitted;
-        }
-    }
-
-    /// The waits that the last snapshot saw, and that one saw first no later than `since`.
-    pub(crate) fn waits(&self, since: Duration) -> Waits {
-        let mut state = self.state();
-        let has_parked_thread = state.parkings().any(|parking| parking.is_long_parked());
-        let mut waits = Waits { has_parked_thread, ..Waits::default() };
-        // A thread names its peers before `MPI_Comm_create_group`, but needs them only once it is admitted.
-        for seat in state.seats.values().filter(|seat| seat.parking == Parking::Running) {
-            waits.anyone |= seat.polling;
-            if seat.wait.is_some_and(|(_, first_seen)| first_seen <= since) {
-                match seat.caller.peers() {
-                    Some(peers) => waits.ranks.extend(peers),
-                    None => waits.anyone = true,
-                }
-            }
-        }
-        waits
-    }
 }
 
 impl State {
@@ -147,6 +119,10 @@ impl State {
 }
 
 impl Seat {
+    fn is_busy(&self) -> bool {
+        self.parking == Parking::Running && self.wait.is_none() && !self.polling && !self.caller.in_section()
+    }
+
     fn observe(&mut self, now: Duration) -> Option<Debt> {
         let caller = &self.caller;
         let polls = caller.polls();
