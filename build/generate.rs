@@ -49,6 +49,9 @@ pub fn exports(functions: &[&Function]) -> Result<String> {
 }
 
 fn error_owner(function: &Function) -> String {
+    if function.parameters.iter().any(|kind| kind == "io_name") {
+        return "Owner::null_file".into();
+    }
     let owner = function.parameters.iter().enumerate().find_map(|(i, kind)| {
         let (_, name) = ERROR_OWNERS.iter().find(|owner| owner.0 == kind.trim_start_matches('*'))?;
         let locate = if kind.starts_with('*') { "behind" } else { "of" };

@@ -1,5 +1,6 @@
 //! MPI's part in the steps of a checkpoint and of a resume, which `stillpoint_checkpoint` puts in order.
 
+mod files;
 pub mod life;
 mod rebuild;
 pub mod time;
@@ -72,7 +73,11 @@ impl Mpi for Runtime {
     }
 
     fn drain_step(&mut self) -> std::result::Result<Option<String>, String> {
-        self.drain.0.step().map_err(engine::describe)
+        let awaited = self.drain.0.step().map_err(engine::describe)?;
+        if awaited.is_none() {
+            files::flush()?;
+        }
+        Ok(awaited)
     }
 
     fn progress(&mut self) {
@@ -81,6 +86,7 @@ impl Mpi for Runtime {
     }
 
     fn before_save(&mut self) -> std::result::Result<(), String> {
+        files::save()?;
         time::note_save();
         Ok(())
     }
@@ -120,6 +126,7 @@ impl Mpi for Runtime {
                 while request.poll().is_none() {}
             }
         }
+        files::close_all();
         let _the_checkpoint_is_safe_already = real::Finalize();
         stillpoint_engine::run_exit_handlers(&Thread::current().passport);
         // SAFETY: ends the process. The program's buffered output is in the checkpoint, and must not be written twice.

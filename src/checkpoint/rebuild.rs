@@ -19,6 +19,7 @@ pub fn everything(freed: &BTreeMap<Gid, Blueprint>) -> std::result::Result<(), S
     step("datatypes", Datatype::rebuild_all())?;
     step("operations", Op::rebuild_all())?;
     step("communicators", communicators(freed))?;
+    super::files::reopen_all()?;
     step("receives", receive::post_all_again())?;
     real::Barrier(JOB.service.get()).map_err(engine::describe)
 }

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::gate;
 use crate::thread::Thread;
 use crate::virtual_id::errhandler::HandlesErrors;
-use crate::virtual_id::{Comm, Errhandler, Kind, Object, Ref};
+use crate::virtual_id::{Comm, Errhandler, File, Kind, Object, Ref};
 use std::rc::Rc;
 
 /// The object that an error is raised on.
@@ -24,6 +24,10 @@ impl Owner {
 
     pub fn of<T: HandlesErrors>(handle: Word) -> Self {
         Self::find::<T>(Handle::from_word(handle)).unwrap_or_default()
+    }
+
+    pub fn null_file() -> Self {
+        Self::of::<File>(File::null().word())
     }
 
     pub fn behind<T: HandlesErrors>(place: Word) -> Self {
@@ -62,7 +66,8 @@ impl Default for Owner {
 #[cold]
 #[inline(never)]
 pub fn raise(call: &str, owner: impl FnOnce() -> Owner, error: Error) -> i32 {
-    let blamed = Thread::current().blamed.take().and_then(Owner::find::<Comm>);
+    let blamed =
+        Thread::current().blamed.take().and_then(|it| Owner::find::<Comm>(it).or_else(|| Owner::find::<File>(it)));
     blamed.unwrap_or_else(owner).invoke(call, error);
     error.code()
 }

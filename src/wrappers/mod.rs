@@ -12,6 +12,7 @@ mod error_codes;
 mod errors;
 mod exchange;
 mod extension;
+mod file;
 mod generalized;
 mod group;
 mod handle;
@@ -60,7 +61,7 @@ mod exports {
     use crate::argument::{Counts, Pointer, argument, length, widen};
     use crate::engine::real;
     use crate::virtual_id::datatype::{Parts, TypeArray};
-    use crate::virtual_id::{Comm, Datatype, Errhandler, Group, Info, Object, Op, Session};
+    use crate::virtual_id::{Comm, Datatype, Errhandler, File, Group, Info, Object, Op, Session};
 
     include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 }

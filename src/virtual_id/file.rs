@@ -1,0 +1,148 @@
+//! Open files, each with a communicator and so a clock of its own.
+
+use super::errhandler::HandlesErrors;
+use super::info::EngineInfo;
+use super::table::kind;
+use super::{Comm, Datatype, Errhandler, Info, Kind, Object, Ref, Request};
+use crate::abi::{self, Handle, Status, Word};
+use crate::engine::real;
+use crate::error::Result;
+use crate::gate::Gated;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::ffi::{CStr, CString};
+use stillpoint_protocol::Clock;
+
+pub use super::file_location::Location;
+
+pub struct File {
+    /// The engine's handle. It is a pointer even in MPICH, and so does not fit `Object::engine`.
+    pub real: Cell<Word>,
+    pub comm: Ref<Comm>,
+    pub location: RefCell<Location>,
+    /// As the program gave it.
+    pub mode: i32,
+    pub opening_hints: Info,
+    /// Kept apart, because the engine heeds some hints only when it opens a file.
+    pub later_hints: RefCell<Option<Info>>,
+    pub view: RefCell<Option<View>>,
+    pub is_atomic: Cell<bool>,
+    pub individual: FilePointer,
+    pub shared: FilePointer,
+    /// Whether this rank has written since the last checkpoint.
+    pub is_dirty: Cell<bool>,
+    /// The status of a split collective that has begun and not ended.
+    pub split: Cell<Option<Status>>,
+    /// The nonblocking collectives that may be pending, oldest first.
+    pub collectives: RefCell<VecDeque<Ref<Request>>>,
+    errhandler: RefCell<Ref<Errhandler>>,
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub displacement: i64,
+    pub element: Ref<Datatype>,
+    pub pattern: Ref<Datatype>,
+    pub representation: CString,
+}
+
+/// The engine keeps the position. A checkpoint asks for it only if this rank may have moved it, since the question
+/// alone makes ROMIO create a file for the shared pointer.
+#[derive(Default)]
+pub struct FilePointer {
+    pub is_used: Cell<bool>,
+    pub saved: Cell<i64>,
+}
+
+/// The arguments of each `MPI_Register_datarep` that succeeded.
+pub static REPRESENTATIONS: Gated<RefCell<Vec<(CString, [Word; 4])>>> = Gated(RefCell::new(Vec::new()));
+/// The handler of `MPI_FILE_NULL`, which new files inherit.
+static DEFAULT_HANDLER: Gated<OnceCell<RefCell<Ref<Errhandler>>>> = Gated(OnceCell::new());
+
+impl Kind for File {
+    kind!(File, 9, ERR_FILE, file);
+}
+
+impl HandlesErrors for File {
+    fn errhandler(&self) -> &RefCell<Ref<Errhandler>> {
+        &self.errhandler
+    }
+
+    fn errhandler_of(handle: Handle) -> Option<&'static RefCell<Ref<Errhandler>>> {
+        if handle == Self::null() {
+            return Some(default_handler());
+        }
+        Self::find(handle).ok().map(|file: &'static Object<Self>| file.errhandler())
+    }
+}
+
+fn default_handler() -> &'static RefCell<Ref<Errhandler>> {
+    DEFAULT_HANDLER.get_or_init(|| RefCell::new(Errhandler::predefined(abi::errhandler::ERRORS_RETURN).share()))
+}
+
+impl File {
+    /// The modes that we carry out ourselves. The engine would delete the file at a stop, and would neither tell nor
+    /// set the shared pointer of a sequential file.
+    pub const OWN_MODES: i32 = abi::MODE_DELETE_ON_CLOSE | abi::MODE_SEQUENTIAL;
+
+    /// Opens it in the engine. Collective over `comm`.
+    pub fn open_in_engine(comm: &Object<Comm>, name: &CStr, mode: i32, hints: &Info) -> Result<Word> {
+        let (hints, mut real) = (hints.to_engine()?, 0);
+        crate::gate::unlocked(|| real::File_open(comm, name, mode & !Self::OWN_MODES, hints.0, &mut real))?;
+        Ok(real)
+    }
+
+    pub fn new(real: Word, comm: Ref<Comm>, name: &CStr, mode: i32, opening_hints: Info) -> Self {
+        let mut location = Location::of(name);
+        if comm.rank == 0 {
+            location.hold(mode & abi::MODE_RDONLY == 0);
+        }
+        let (individual, shared) = (FilePointer::default(), FilePointer::default());
+        individual.is_used.set(mode & abi::MODE_APPEND != 0);
+        shared.is_used.set(mode & abi::MODE_APPEND != 0 && comm.rank == 0);
+        Self {
+            real: Cell::new(real),
+            comm,
+            location: RefCell::new(location),
+            mode,
+            opening_hints,
+            later_hints: RefCell::new(None),
+            view: RefCell::new(None),
+            is_atomic: Cell::new(false),
+            individual,
+            shared,
+            is_dirty: Cell::new(false),
+            split: Cell::new(None),
+            collectives: RefCell::default(),
+            errhandler: default_handler().clone(),
+        }
+    }
+
+    pub fn clock(&self) -> Option<&Clock> {
+        self.comm.clock()
+    }
+
+    pub fn has_mode(&self, mode: i32) -> bool {
+        self.mode & mode != 0
+    }
+
+    pub fn apply_view(&self, view: &View, hints: &Info) -> Result<()> {
+        let (View { displacement, element, pattern, representation }, hints) = (view, hints.to_engine()?);
+        crate::gate::unlocked(|| {
+            real::File_set_view(self.real.get(), *displacement, element, pattern, &**representation, hints.0)
+        })
+    }
+
+    pub fn apply_hints(&self, hints: &Info) -> Result<()> {
+        // Open MPI refuses the null handle here, which is what `to_engine` makes of an empty object.
+        let mut hints: EngineInfo = hints.to_engine()?;
+        if hints.0 == Info::engine_null() {
+            real::Info_create(&mut hints.0)?;
+        }
+        crate::gate::unlocked(|| real::File_set_info(self.real.get(), hints.0))
+    }
+
+    pub fn remember_hints(&self, hints: &Info) {
+        self.later_hints.borrow_mut().get_or_insert_default().update(hints);
+    }
+}
