@@ -22,7 +22,7 @@ pub fn set(
     let (representation, hints) = (representation.text()?.to_owned(), Info::copy_of(hints));
     let mut view = View { displacement, element: element.share(), pattern: pattern.share(), representation };
     section::run(file.clock(), || {
-        if displacement == abi::DISPLACEMENT_CURRENT.into() && file.has_mode(abi::MODE_SEQUENTIAL) {
+        if displacement == i64::from(abi::DISPLACEMENT_CURRENT) && file.has_mode(abi::MODE_SEQUENTIAL) {
             view.displacement = gate::unlocked(|| current_displacement(file))?;
         }
         file.apply_view(&view, &hints)?;
