@@ -1,7 +1,8 @@
 //! The preloaded library: MPI as the program sees it, on top of an engine that can be replaced.
 //!
-//! Calls go down this list, never up: `wrappers`, `checkpoint`, `drain`, `messaging`, `virtual_id`, `job`, `gate`,
-//! `engine`, `thread`. Without an ABI's feature the library is empty; the build script builds it with each.
+//! Calls go down this list, never up: `wrappers`, `checkpoint`, `drain`, `one_sided`, `messaging`, `virtual_id`,
+//! `job`, `gate`, `engine`, `thread`. Without an ABI's feature the library is empty; the build script builds it
+//! with each.
 
 #![cfg(feature = "runtime")]
 // Wrappers have the standard's signatures.
@@ -19,6 +20,7 @@ mod error;
 mod gate;
 mod job;
 mod messaging;
+mod one_sided;
 mod thread;
 mod virtual_id;
 mod wrappers;

@@ -102,6 +102,8 @@ fn find_place() -> Result<()> {
     JOB.rank.set(WorldRank(rank));
     JOB.size.set(size);
     JOB.service.set(duplicate(world)?);
+    // MPICH 4.0 crashes in `MPI_Comm_create_group` on a communicator that was never asked for its group.
+    Members::local(JOB.service.get())?;
     real::Comm_split_type(world, abi::COMM_TYPE_SHARED, 0, Info::engine_null(), &mut host)?;
     JOB.host.replace(Members::local(host)?.iter().collect());
     free_in_engine(host);
@@ -114,6 +116,7 @@ fn end() -> Result<()> {
     gate::outside(stillpoint_checkpoint::finish);
     synchronous::take_releases();
     orphans::reap();
+    super::windows::close_all();
     real::Finalize()?;
     ENDED_IN.store(std::process::id(), SeqCst);
     if IS_EXITING.load(SeqCst) {

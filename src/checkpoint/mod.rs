@@ -4,6 +4,7 @@ mod files;
 pub mod life;
 mod rebuild;
 pub mod time;
+mod windows;
 
 use crate::abi;
 use crate::drain::{self, Drain};
@@ -73,6 +74,7 @@ impl Mpi for Runtime {
     }
 
     fn drain_step(&mut self) -> std::result::Result<Option<String>, String> {
+        windows::flush().map_err(engine::describe)?;
         let awaited = self.drain.0.step().map_err(engine::describe)?;
         if awaited.is_none() {
             files::flush()?;
@@ -87,13 +89,19 @@ impl Mpi for Runtime {
 
     fn before_save(&mut self) -> std::result::Result<(), String> {
         files::save()?;
+        windows::save().map_err(engine::describe)?;
         time::note_save();
         Ok(())
     }
 
     fn footprint(&mut self) -> Footprint {
         let engine = stillpoint_engine::footprint(&Thread::current().passport);
-        Footprint { memory: engine.memory, descriptors: engine.descriptors, threads: engine.threads }
+        Footprint {
+            memory: engine.memory,
+            descriptors: engine.descriptors,
+            threads: engine.threads,
+            shared_memory: windows::shared_memory(),
+        }
     }
 
     fn is_foreign(&self) -> fn(usize) -> bool {
@@ -127,6 +135,7 @@ impl Mpi for Runtime {
             }
         }
         files::close_all();
+        windows::close_all();
         let _the_checkpoint_is_safe_already = real::Finalize();
         stillpoint_engine::run_exit_handlers(&Thread::current().passport);
         // SAFETY: ends the process. The program's buffered output is in the checkpoint, and must not be written twice.

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use stillpoint_protocol::Gid;
 
 pub fn everything(freed: &BTreeMap<Gid, Blueprint>) -> std::result::Result<(), String> {
+    super::windows::check_placement()?;
     check_placement()?;
     let step = |what: &str, result: Result<()>| {
         result.map_err(|error| format!("cannot rebuild its {what}: {}", engine::describe(error)))
@@ -20,6 +21,7 @@ pub fn everything(freed: &BTreeMap<Gid, Blueprint>) -> std::result::Result<(), S
     step("operations", Op::rebuild_all())?;
     step("communicators", communicators(freed))?;
     super::files::reopen_all()?;
+    step("windows", super::windows::reopen_all())?;
     step("receives", receive::post_all_again())?;
     real::Barrier(JOB.service.get()).map_err(engine::describe)
 }

@@ -131,7 +131,7 @@ fn obstacle(request: &Object<Request>) -> Result<Option<String>> {
         _ if request.outcome().is_some() => None,
         Work::Send { to } => Some(format!("a send to rank {to}")),
         Work::Receive(receive) => receive.is_cancelled.get().then(|| "the cancellation of a receive".into()),
-        Work::Transfer => Some("the data of a matched message".into()),
+        Work::Transfer => Some("a matched message or a one-sided access".into()),
         Work::Collective { .. } => Some("a nonblocking collective".into()),
         Work::Own(operation) => (!operation.settle()?).then(|| "a nonblocking operation".into()),
         Work::Persistent(_) | Work::Nothing => None,

@@ -17,13 +17,21 @@ pub const FIRST_PARTITIONED: i32 = 1024;
 const GARBLED: Error = Error::new(abi::ERR_INTERN);
 
 pub fn send(to: WorldRank, tag: i32, content: &impl Serialize) -> Result<()> {
-    let bytes = postcard::to_stdvec(content).map_err(|_| GARBLED)?;
-    send::start_copied(bytes, Envelope { rank: to.0 as i32, tag, comm: Comm::control() }).map(orphans::adopt)
+    send_by(Envelope { rank: to.0 as i32, tag, comm: Comm::control() }, content)
+}
+
+/// On any communicator that the program has no handle of.
+pub fn send_by(to: Envelope, content: &impl Serialize) -> Result<()> {
+    send::start_copied(postcard::to_stdvec(content).map_err(|_| GARBLED)?, to).map(orphans::adopt)
 }
 
 pub fn try_receive<T: DeserializeOwned>(from: Option<WorldRank>, tag: i32) -> Result<Option<T>> {
     let rank = from.map_or(abi::ANY_SOURCE, |rank| rank.0 as i32);
-    let Some(arrival) = receive::claim(Envelope { rank, tag, comm: Comm::control() })? else { return Ok(None) };
+    try_receive_by(Envelope { rank, tag, comm: Comm::control() })
+}
+
+pub fn try_receive_by<T: DeserializeOwned>(from: Envelope) -> Result<Option<T>> {
+    let Some(arrival) = receive::claim(from)? else { return Ok(None) };
     // A short message comes whole with its envelope.
     while !arrival.store()? {}
     postcard::from_bytes(&arrival.bytes.borrow()).map_err(|_| GARBLED).map(Some)

@@ -135,6 +135,10 @@ impl Delivery {
         let into = Span { buffer: self.buffer, count: self.count, datatype: self.datatype.object() };
         let bytes = self.arrival.bytes.take();
         let mut status = Span::of_packed(&raw const bytes[..], |packed| Ok(packed.copy_to(into)))?;
+        // Open MPI does not notice this in a message to oneself.
+        if status.error == 0 && bytes.len() > into.size()? {
+            status.error = abi::ERR_TRUNCATE;
+        }
         (status.source, status.tag) = (self.arrival.status.source, self.arrival.status.tag);
         Ok(Some(status))
     }

@@ -1,13 +1,12 @@
-//! Attributes, their keyvals, and names. They live here, so that callbacks get the program's handles.
+//! Attributes and names. They live here, so that callbacks get the program's handles.
 
+use super::keyval::Keyval;
 use super::{Kind, Object};
-use crate::abi::{self, Handle, Word};
-use crate::error::{Error, Result};
-use crate::gate::{self, Gated};
+use crate::abi::{self, Word};
+use crate::error::Result;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 /// An attribute's value. C reads one that Fortran or MPI itself stored through a pointer to it.
 #[derive(Clone)]
@@ -29,61 +28,17 @@ impl Value {
             Self::Aint(value) => value.as_ptr() as Word,
         }
     }
-}
 
-/// The program's callbacks, in its language's convention. Each takes the object, the keyval and the value.
-pub type Copy = Rc<dyn Fn(Handle, i32, &Value) -> Result<Option<Value>>>;
-pub type Delete = Rc<dyn Fn(Handle, i32, &Value) -> Result<()>>;
-
-pub struct Keyval {
-    id: i32,
-    kind: Word,
-    pub callbacks: RefCell<(Copy, Delete)>,
-}
-
-/// A keyval that the program has freed stays usable for as long as an attribute has it.
-struct Registration {
-    keyval: Weak<Keyval>,
-    held_by_program: Option<Rc<Keyval>>,
-}
-
-static KEYVALS: Gated<RefCell<BTreeMap<i32, Registration>>> = Gated(RefCell::new(BTreeMap::new()));
-const INVALID_KEYVAL: Error = Error::new(abi::ERR_KEYVAL);
-/// Above the predefined keyvals of Open MPI, and below those of MPICH.
-const FIRST_KEYVAL: i32 = 1024;
-
-impl Keyval {
-    pub fn create<T: Kind>(copy: Copy, delete: Delete) -> i32 {
-        let mut keyvals = KEYVALS.borrow_mut();
-        let id = keyvals.last_key_value().map_or(FIRST_KEYVAL, |(last, _)| last + 1);
-        let keyval = Rc::new(Self { id, kind: T::TAG, callbacks: RefCell::new((copy, delete)) });
-        keyvals.insert(id, Registration { keyval: Rc::downgrade(&keyval), held_by_program: Some(keyval) });
-        id
+    pub fn aint(value: isize) -> Self {
+        Self::Aint(Rc::new(Cell::new(value)))
     }
 
-    pub fn find_any(id: i32) -> Result<Rc<Self>> {
-        KEYVALS.borrow().get(&id).and_then(|known| known.keyval.upgrade()).ok_or(INVALID_KEYVAL)
-    }
-
-    fn find<T: Kind>(id: i32) -> Result<Rc<Self>> {
-        Some(Self::find_any(id)?).filter(|keyval| keyval.kind == T::TAG).ok_or(INVALID_KEYVAL)
-    }
-
-    pub fn free<T: Kind>(id: i32) -> Result<()> {
-        let _until_the_borrow_ends = Self::find::<T>(id)?;
-        KEYVALS.borrow_mut().get_mut(&id).map(|known| known.held_by_program.take());
-        Ok(())
-    }
-
-    fn delete(&self, object: Handle, value: &Value) -> Result<()> {
-        let delete = self.callbacks.borrow().1.clone();
-        delete(object, self.id, value)
-    }
-}
-
-impl Drop for Keyval {
-    fn drop(&mut self) {
-        KEYVALS.borrow_mut().remove(&self.id);
+    pub fn for_fortran(&self) -> isize {
+        match self {
+            Self::Address(address) => *address as isize,
+            Self::Int(value) => value.get() as isize,
+            Self::Aint(value) => value.get(),
+        }
     }
 }
 
@@ -113,11 +68,6 @@ pub trait Decorated: Kind {
     }
 }
 
-/// Runs one of the program's attribute callbacks.
-pub fn call_program(callback: impl FnOnce() -> i32) -> Result<()> {
-    Error::check(gate::outside(callback))
-}
-
 impl<T: Decorated> Object<T> {
     pub fn attribute(&self, keyval: i32) -> Result<Option<Value>> {
         if let Some(value) = T::predefined_attribute(self, keyval) {
@@ -137,7 +87,7 @@ impl<T: Decorated> Object<T> {
     pub fn delete_attribute(&self, keyval: i32) -> Result<()> {
         let key = Keyval::find::<T>(keyval)?;
         if let Some(value) = self.attribute(keyval)? {
-            key.delete(self.handle(), &value)?;
+            key.delete::<T>(self.handle(), &value)?;
             self.decorations().attributes.borrow_mut().retain(|set| set.0.id != keyval);
         }
         Ok(())
@@ -153,8 +103,7 @@ impl<T: Decorated> Object<T> {
     pub fn copy_attributes(&self, duplicate: &Self) -> Result<()> {
         let attributes = self.decorations().attributes.borrow().clone();
         for (key, value) in attributes {
-            let copy = key.callbacks.borrow().0.clone();
-            if let Some(value) = copy(self.handle(), key.id, &value)? {
+            if let Some(value) = key.copy::<T>(self.handle(), &value)? {
                 duplicate.decorations().attributes.borrow_mut().push((key, value));
             }
         }

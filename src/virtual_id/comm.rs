@@ -69,7 +69,7 @@ impl Shape {
 }
 
 static CONTROL: Gated<OnceCell<Ref<Comm>>> = Gated(OnceCell::new());
-/// The attributes that MPI gives the world, copied out of the first engine.
+/// The attributes that MPI gives the world, copied out of the engine.
 pub static ENVIRONMENT: Gated<RefCell<BTreeMap<i32, Option<Value>>>> = Gated(RefCell::new(BTreeMap::new()));
 
 impl Kind for Comm {
@@ -97,6 +97,13 @@ impl Decorated for Comm {
     }
 
     fn predefined_attribute(_comm: &Object<Self>, keyval: i32) -> Option<Option<Value>> {
+        // Only on demand: to tell a singleton its universe, MPICH starts a launcher.
+        let is_the_engines = [abi::TAG_UB, abi::HOST, abi::IO, abi::UNIVERSE_SIZE, abi::APPNUM].contains(&keyval);
+        if is_the_engines && !ENVIRONMENT.borrow().contains_key(&keyval) {
+            let (mut value, mut found) = (None::<&i32>, 0i32);
+            real::Comm_get_attr(Self::world(), keyval, &mut value, &mut found).ok()?;
+            ENVIRONMENT.borrow_mut().insert(keyval, value.filter(|_| found != 0).copied().map(Value::int));
+        }
         ENVIRONMENT.borrow().get(&keyval).cloned()
     }
 
@@ -167,12 +174,6 @@ impl Comm {
             .predefine(abi::comm::COMM_SELF, describe(1, rank, Members::consecutive(rank, 1), "MPI_COMM_SELF"));
         let control = Ref::new(duplicate(JOB.service.get())?, describe(2, WorldRank(0), everyone, "Stillpoint's own"));
         CONTROL.get_or_init(|| control);
-        let keyvals = [abi::TAG_UB, abi::HOST, abi::IO, abi::UNIVERSE_SIZE, abi::APPNUM];
-        for keyval in keyvals {
-            let (mut value, mut found) = (None::<&i32>, 0i32);
-            real::Comm_get_attr(Self::world(), keyval, &mut value, &mut found)?;
-            ENVIRONMENT.borrow_mut().insert(keyval, value.filter(|_| found != 0).copied().map(Value::int));
-        }
         ENVIRONMENT.borrow_mut().insert(abi::WTIME_IS_GLOBAL, Some(Value::int(0)));
         ENVIRONMENT.borrow_mut().entry(abi::LASTUSEDCODE).or_insert(Some(Value::int(abi::ERR_LASTCODE)));
         Ok(())

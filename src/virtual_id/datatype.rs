@@ -116,6 +116,18 @@ impl Object<Datatype> {
         self.committed.get()
     }
 
+    /// The lower bound and the extent.
+    pub fn extent(&self) -> Result<(i64, i64)> {
+        let (mut bound, mut extent) = (0i64, 0i64);
+        real::Type_get_extent_x(self, &mut bound, &mut extent).map(|()| (bound, extent))
+    }
+
+    /// The same for the bytes that it covers, whatever bounds the program has set.
+    pub fn true_extent(&self) -> Result<(i64, i64)> {
+        let (mut bound, mut extent) = (0i64, 0i64);
+        real::Type_get_true_extent_x(self, &mut bound, &mut extent).map(|()| (bound, extent))
+    }
+
     pub fn size(&self) -> Result<i64> {
         let mut size = 0i64;
         real::Type_size_x(self, &mut size).map(|()| size)

@@ -1,5 +1,6 @@
 //! Error handlers. The engine always returns its errors, and we raise them with the program's handles.
 
+use super::callback::Callback;
 use super::table::kind;
 use super::{Kind, Object, Ref};
 use crate::abi::{self, Handle};
@@ -10,15 +11,20 @@ use std::rc::Rc;
 pub enum Errhandler {
     Fatal,
     Return,
-    /// Calls the program, in its language's convention, with an object's handle and the code.
-    Program(Rc<dyn Fn(Handle, i32)>),
+    Program(Rc<Callback>),
 }
 
 impl Kind for Errhandler {
     kind!(Errhandler, 5, ERR_ARG, errhandler);
 
     fn predefine(position: usize) -> Option<Self> {
-        // The C++ bindings throw when they see that an error was returned under their handler.
+        #[cfg(feature = "openmpi")]
+        if position == abi::errhandler::ERRORS_THROW_EXCEPTIONS
+            && let Some(throw) = crate::engine::program_symbol(c"ompi_mpi_cxx_comm_throw_excptn_fctn")
+        {
+            return Some(Self::Program(Rc::new(Callback::new(throw, super::callback::Convention::C))));
+        }
+        // MPICH's C++ bindings throw when they see that an error was returned under their handler.
         let returns = [abi::errhandler::ERRORS_RETURN, abi::errhandler::ERRORS_THROW_EXCEPTIONS];
         Some(if returns.contains(&position) { Self::Return } else { Self::Fatal })
     }

@@ -54,8 +54,10 @@ pub struct FilePointer {
     pub saved: Cell<i64>,
 }
 
-/// The arguments of each `MPI_Register_datarep` that succeeded.
-pub static REPRESENTATIONS: Gated<RefCell<Vec<(CString, [Word; 4])>>> = Gated(RefCell::new(Vec::new()));
+/// The arguments of an `MPI_Register_datarep` that succeeded.
+type Representation = (CString, [Word; 4]);
+
+pub static REPRESENTATIONS: Gated<RefCell<Vec<Representation>>> = Gated(RefCell::new(Vec::new()));
 /// The handler of `MPI_FILE_NULL`, which new files inherit.
 static DEFAULT_HANDLER: Gated<OnceCell<RefCell<Ref<Errhandler>>>> = Gated(OnceCell::new());
 

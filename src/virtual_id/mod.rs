@@ -3,13 +3,16 @@
 //! Invariant: the program never sees an engine handle, and no engine handle is kept anywhere but in a descriptor.
 
 pub mod attribute;
+pub mod callback;
 pub mod comm;
 pub mod datatype;
 pub mod errhandler;
 pub mod file;
 mod file_location;
+pub mod fortran;
 pub mod group;
 pub mod info;
+pub mod keyval;
 pub mod members;
 pub mod message;
 pub mod op;
@@ -17,6 +20,8 @@ pub mod request;
 mod session;
 mod table;
 pub mod topology;
+pub mod window;
+pub mod window_memory;
 
 pub use comm::Comm;
 pub use datatype::Datatype;
@@ -30,6 +35,7 @@ pub use op::Op;
 pub use request::Request;
 pub use session::Session;
 pub use table::{Kind, Object, Ref, Table};
+pub use window::Win;
 
 /// Does `$action` with the table of every kind of object.
 macro_rules! each_table {
@@ -44,6 +50,7 @@ macro_rules! each_table {
         Op::table().$action();
         Request::table().$action();
         Session::table().$action();
+        Win::table().$action();
     };
 }
 

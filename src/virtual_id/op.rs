@@ -2,26 +2,26 @@
 //!
 //! The engine tells a function nothing of which operation it serves, so each live one has a thunk of its own.
 
+use super::callback::{Callback, Convention, call, place};
+use super::fortran::to_fortran;
 use super::table::kind;
 use super::{Datatype, Kind, Object, Ref};
 use crate::abi::{self, Handle, Real, Word};
+use crate::argument::{Pointer, argument};
 use crate::engine::real;
 use crate::error::{Error, Result};
 use crate::gate::{self, Gated};
 use crate::thread::Thread;
 use std::arch::naked_asm;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// Calls the program, in its language's convention, with both vectors, the place of their length, and their type.
-pub type Function = Box<dyn Fn(Word, Word, Word, Handle)>;
 
 pub struct Op {
     user: Option<UserOp>,
 }
 
 struct UserOp {
-    function: RefCell<Function>,
+    callback: Callback,
     commutes: bool,
     /// Whether the length is an `MPI_Count`.
     large: bool,
@@ -49,13 +49,13 @@ impl Kind for Op {
 }
 
 impl Op {
-    pub fn create(function: Function, commutes: bool, large: bool) -> Result<Ref<Self>> {
+    pub fn create(callback: Callback, commutes: bool, large: bool) -> Result<Ref<Self>> {
         let thunk = SERVED.iter().position(|served| served.get().is_none()).ok_or_else(|| {
             tracing::error!("more than {THUNKS} user-defined operations are live");
             Error::new(abi::ERR_INTERN)
         })?;
         let (thread_pointer, last_type) = (Cell::new(Thread::current().thread_pointer), Cell::default());
-        let user = UserOp { function: RefCell::new(function), commutes, large, thunk, thread_pointer, last_type };
+        let user = UserOp { callback, commutes, large, thunk, thread_pointer, last_type };
         let op = Ref::new(user.make()?, Self { user: Some(user) });
         SERVED[thunk].set(Some(op.object()));
         Ok(op)
@@ -65,6 +65,10 @@ impl Op {
     #[inline(always)]
     pub fn is_user_defined(&self) -> bool {
         self.user.as_ref().inspect(|user| user.thread_pointer.set(Thread::current().thread_pointer)).is_some()
+    }
+
+    pub fn set_convention(&self, convention: Convention) {
+        self.user.iter().for_each(|user| user.callback.convention.set(convention));
     }
 
     pub fn rebuild_all() -> Result<()> {
@@ -86,6 +90,26 @@ impl UserOp {
         }
         debug_assert!(!self.large);
         real::Op_create(thunk, i32::from(self.commutes), &mut engine).map(|()| engine)
+    }
+
+    fn reduce(&self, input: Word, in_out: Word, length: Pointer<i32>, engine_type: Real) {
+        let (function, datatype) = (self.callback.function, self.program_type(engine_type));
+        let (mut handle, by_value) = (datatype, || length.read().unwrap_or(0) as Word);
+        match self.callback.convention.get() {
+            Convention::C => call(function, [input, in_out, length.address(), place(&mut handle)]),
+            Convention::Fortran => {
+                call(function, [input, in_out, length.address(), place(&mut to_fortran::<Datatype>(datatype))])
+            }
+            Convention::Cxx(bridge) if cfg!(feature = "mpich") => {
+                call(bridge, [input, in_out, by_value(), datatype.word(), function])
+            }
+            // Open MPI's bindings make the operation from their bridge, and name the program's function afterwards.
+            Convention::Cxx(user) => call(function, [input, in_out, length.address(), place(&mut handle), user]),
+            Convention::WithState { state, .. } => {
+                let count = argument::<Pointer<Word>>(length.address()).and_then(Pointer::read);
+                call(function, [input, in_out, count.unwrap_or(0), datatype.word(), state])
+            }
+        };
     }
 
     fn program_type(&self, engine: Real) -> Handle {
@@ -112,13 +136,9 @@ extern "C" fn thunks() {
     )
 }
 
-extern "C" fn serve(input: Word, in_out: Word, length: Word, datatype: &Real, offset: usize) {
+extern "C" fn serve(input: Word, in_out: Word, length: Pointer<i32>, datatype: &Real, offset: usize) {
     let Some(user) = SERVED[offset / THUNK_SIZE].get().and_then(|op| op.user.as_ref()) else { return };
-    let reduce = || {
-        // SAFETY: the function is replaced only right after the operation is made, never during a reduction.
-        let function = unsafe { user.function.try_borrow_unguarded() }.expect("not being replaced");
-        function(input, in_out, length, user.program_type(*datatype));
-    };
+    let reduce = || user.reduce(input, in_out, length, *datatype);
     stillpoint_engine::call_back(user.thread_pointer.get(), || match frozen_starter(user) {
         Some(starter) => {
             // One deeper than a wrapper, so that MPI calls from the function do not wait at the closed gate.

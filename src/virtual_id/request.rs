@@ -31,7 +31,7 @@ pub enum Work {
         calls_program: bool,
         _arguments: Option<Box<dyn Any>>,
     },
-    /// Completes by itself, and is not counted: the receipt of a message that was counted when it was matched.
+    /// Completes by itself, and is not counted: a one-sided access, or the receipt of a message that was matched.
     Transfer,
     Persistent(Box<Persistent>),
     Own(Box<dyn Operation>),

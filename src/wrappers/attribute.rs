@@ -1,30 +1,16 @@
 //! Keyvals, attributes and names, for each kind of object that has them.
 
-use crate::abi::{self, Handle, Word};
+use crate::abi::{self, Word};
 use crate::argument::Pointer;
 use crate::error::Result;
 use crate::virtual_id::Object;
-use crate::virtual_id::attribute::{Decorated, Keyval, Value, call_program};
+use crate::virtual_id::attribute::{Decorated, Value};
+use crate::virtual_id::keyval::{Callbacks, Keyval, Style};
 use std::ffi::CString;
-use std::mem::transmute;
-use std::rc::Rc;
 
 pub fn create_keyval<T: Decorated>(copy: Word, delete: Word, keyval: Pointer<i32>, state: Word) -> Result<()> {
-    type Copy = Option<extern "C-unwind" fn(Handle, i32, Word, Word, &mut Word, &mut i32) -> i32>;
-    type Delete = Option<extern "C-unwind" fn(Handle, i32, Word, Word) -> i32>;
     keyval.check()?;
-    // SAFETY: the standard gives the arguments these types. Null, MPICH's way to do nothing, becomes `None`.
-    let (copy, delete) = unsafe { (transmute::<Word, Copy>(copy), transmute::<Word, Delete>(delete)) };
-    let copy = move |object, keyval, value: &Value| {
-        let (mut copied, mut is_wanted, before) = (0, 0, value.for_c());
-        call_program(|| copy.map_or(0, |copy| copy(object, keyval, state, before, &mut copied, &mut is_wanted)))?;
-        // A value that Fortran stored stays one when C's callback passes it on unchanged.
-        Ok((is_wanted != 0).then(|| if copied == before { value.clone() } else { Value::Address(copied) }))
-    };
-    let delete = move |object, keyval, value: &Value| {
-        call_program(|| delete.map_or(0, |delete| delete(object, keyval, value.for_c(), state)))
-    };
-    keyval.write(Keyval::create::<T>(Rc::new(copy), Rc::new(delete)))
+    keyval.write(Keyval::create::<T>(Callbacks { copy, delete, state, style: Style::C }))
 }
 
 pub fn free_keyval<T: Decorated>(keyval: Pointer<i32>) -> Result<()> {

@@ -4,22 +4,28 @@ use super::error_codes;
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::{Pointer, argument};
 use crate::checkpoint::life;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::gate;
 use crate::thread::Thread;
+use crate::virtual_id::callback::{Callback, Convention, call, place};
 use crate::virtual_id::errhandler::HandlesErrors;
-use crate::virtual_id::{Comm, Errhandler, File, Kind, Object, Ref};
+use crate::virtual_id::fortran::to_fortran;
+use crate::virtual_id::{Comm, Errhandler, File, Kind, Object, Ref, Win};
 use std::rc::Rc;
 
 /// The object that an error is raised on.
 pub struct Owner {
     handle: Handle,
+    /// As Fortran knows it.
+    number: i32,
+    kind: Word,
     errhandler: Errhandler,
 }
 
 impl Owner {
     fn find<T: HandlesErrors>(handle: Handle) -> Option<Self> {
-        Some(Self { handle, errhandler: Errhandler::clone(&T::errhandler_of(handle)?.borrow()) })
+        let errhandler = Errhandler::clone(&T::errhandler_of(handle)?.borrow());
+        Some(Self { handle, number: to_fortran::<T>(handle), kind: T::TAG, errhandler })
     }
 
     pub fn of<T: HandlesErrors>(handle: Word) -> Self {
@@ -35,10 +41,28 @@ impl Owner {
         handle.ok().and_then(Self::find::<T>).unwrap_or_default()
     }
 
+    fn call_program(&self, handler: &Callback, mut code: i32) {
+        // A whole word, which also serves as any narrower handle.
+        let (mut handle, mut number) = (self.handle.word(), self.number);
+        let code_value = code as Word;
+        let (function, text) = (handler.function, c"".as_ptr() as Word);
+        let (object, in_fortran, code) = (place(&mut handle), place(&mut number), place(&mut code));
+        let kind = [Comm::TAG, File::TAG, Win::TAG].iter().position(|&kind| kind == self.kind).unwrap_or_default();
+        let convention = handler.convention.get();
+        gate::outside(|| match convention {
+            // Both libraries pass two more arguments, which a handler may read.
+            Convention::C => call(function, [object, code, text, 0]),
+            Convention::Fortran => call(function, [in_fortran, code]),
+            Convention::Cxx(bridge) if cfg!(feature = "mpich") => call(bridge, [kind, object, code, function]),
+            Convention::Cxx(bridge) => call(bridge, [object, code, text, function]),
+            Convention::WithState { state, .. } => call(function, [self.handle.word(), code_value, state]),
+        });
+    }
+
     fn invoke(self, call: &str, error: Error) {
-        match self.errhandler {
+        match &self.errhandler {
             Errhandler::Return => {}
-            Errhandler::Program(handler) => gate::outside(|| handler(self.handle, error.code())),
+            Errhandler::Program(handler) => self.call_program(handler, error.code()),
             Errhandler::Fatal => {
                 let status = error_codes::class_of(error.code()).ok().filter(|class| (1..128).contains(class));
                 life::abort(
@@ -58,7 +82,7 @@ impl Default for Owner {
         candidates.sort_by_key(|comm| comm.position() != Some(abi::comm::COMM_WORLD));
         let mut owners = candidates.into_iter().filter_map(|comm| Self::find::<Comm>(comm.handle()));
         let survives = owners.find(|owner| !matches!(owner.errhandler, Errhandler::Fatal));
-        survives.unwrap_or(Self { handle: Comm::null(), errhandler: Errhandler::Fatal })
+        survives.unwrap_or(Self { handle: Comm::null(), number: 0, kind: Comm::TAG, errhandler: Errhandler::Fatal })
     }
 }
 
@@ -66,8 +90,8 @@ impl Default for Owner {
 #[cold]
 #[inline(never)]
 pub fn raise(call: &str, owner: impl FnOnce() -> Owner, error: Error) -> i32 {
-    let blamed =
-        Thread::current().blamed.take().and_then(|it| Owner::find::<Comm>(it).or_else(|| Owner::find::<File>(it)));
+    let kinds = [Owner::find::<Comm>, Owner::find::<File>, Owner::find::<Win>];
+    let blamed = Thread::current().blamed.take().and_then(|handle| kinds.into_iter().find_map(|find| find(handle)));
     blamed.unwrap_or_else(owner).invoke(call, error);
     error.code()
 }
@@ -78,18 +102,11 @@ pub fn unsupported(call: &str) -> Result<()> {
 }
 
 pub fn create_handler(function: Word, new: Pointer<Handle>) -> Result<()> {
-    // Both libraries pass two more arguments, which a handler may read.
-    type Function = extern "C-unwind" fn(&mut Handle, &mut i32, *const u8, *const u8);
-    // SAFETY: the standard gives the argument this type, and null becomes `None`.
-    let function = unsafe { std::mem::transmute::<Word, Option<Function>>(function) }.ok_or(Error::ARG)?;
-    give_handler(
-        move |mut object, mut code| function(&mut object, &mut code, c"".as_ptr().cast(), std::ptr::null()),
-        new,
-    )
+    give_handler(Callback::new(function, Convention::C), new)
 }
 
-pub fn give_handler(handler: impl Fn(Handle, i32) + 'static, new: Pointer<Handle>) -> Result<()> {
-    new.check()?;
+pub fn give_handler(handler: Callback, new: Pointer<Handle>) -> Result<()> {
+    require(handler.function != 0, abi::ERR_ARG).and(new.check())?;
     new.write(Ref::new(Real::default(), Errhandler::Program(Rc::new(handler))).give())
 }
 
@@ -107,7 +124,7 @@ pub fn call_handler<T: HandlesErrors>(object: Handle, code: i32) -> Result<()> {
     let owner = Owner::find::<T>(object).ok_or(Error::new(T::INVALID))?;
     match (Error::check(code), &owner.errhandler) {
         (Err(error), _) => owner.invoke("the program", error),
-        (Ok(()), Errhandler::Program(handler)) => gate::outside(|| handler(object, code)),
+        (Ok(()), Errhandler::Program(handler)) => owner.call_program(handler, code),
         (Ok(()), _) => {}
     }
     Ok(())

@@ -3,30 +3,40 @@
 use crate::abi::{Handle, Status, Word};
 use crate::argument::Pointer;
 use crate::error::{Error, Result};
-use crate::virtual_id::attribute::call_program;
+use crate::virtual_id::callback::{call, call_program, place};
 use crate::virtual_id::request::Operation;
 use crate::virtual_id::{Comm, Kind, Object, Request};
 use std::cell::Cell;
 
-/// The program's callbacks, in its language's convention. Each returns an error code.
-pub struct Callbacks {
-    pub query: Box<dyn Fn(&mut Status) -> i32>,
-    pub free: Box<dyn Fn() -> i32>,
-    /// Takes whether the request is complete.
-    pub cancel: Box<dyn Fn(bool) -> i32>,
-}
-
 struct Generalized {
-    callbacks: Callbacks,
+    query: Word,
+    free: Word,
+    cancel: Word,
+    state: Word,
+    is_fortran: Cell<bool>,
     is_complete: Cell<bool>,
     is_released: Cell<bool>,
 }
 
 impl Generalized {
+    /// Fortran takes the error code as one more argument.
+    fn call(&self, function: Word, argument: Option<Word>) -> Result<()> {
+        let (state, is_fortran, mut code) = (self.state, self.is_fortran.get(), 0i32);
+        call_program(|| match argument {
+            _ if function == 0 => 0,
+            _ if !is_fortran => call(function, [state, argument.unwrap_or(0)]),
+            _ => {
+                let last = place(&mut code);
+                call(function, [state, argument.unwrap_or(last), last]);
+                code
+            }
+        })
+    }
+
     /// Sets one of the two flags. The program's state is freed once both are set.
     fn mark(&self, flag: &Cell<bool>) -> Result<()> {
         let is_last = !flag.replace(true) && self.is_complete.get() && self.is_released.get();
-        if is_last { call_program(&self.callbacks.free) } else { Ok(()) }
+        if is_last { self.call(self.free, None) } else { Ok(()) }
     }
 }
 
@@ -36,12 +46,12 @@ impl Operation for Generalized {
     }
 
     fn cancel(&self) -> Result<()> {
-        let is_complete = self.is_complete.get();
-        call_program(|| (self.callbacks.cancel)(is_complete))
+        let mut is_complete = i32::from(self.is_complete.get());
+        self.call(self.cancel, Some(if self.is_fortran.get() { place(&mut is_complete) } else { is_complete as Word }))
     }
 
     fn report(&self, mut status: Status) -> Status {
-        status.error = Error::code_of(call_program(|| (self.callbacks.query)(&mut status)));
+        status.error = Error::code_of(self.call(self.query, Some(place(&mut status))));
         status
     }
 
@@ -50,26 +60,16 @@ impl Operation for Generalized {
     }
 }
 
-pub fn give(callbacks: Callbacks, request: Pointer<Handle>) -> Result<()> {
+pub fn start(query: Word, free: Word, cancel: Word, state: Word, request: Pointer<Handle>) -> Result<()> {
     request.check()?;
-    let generalized = Generalized { callbacks, is_complete: Cell::new(false), is_released: Cell::new(false) };
+    let [is_fortran, is_complete, is_released] = [false; 3].map(Cell::new);
+    let generalized = Generalized { query, free, cancel, state, is_fortran, is_complete, is_released };
     request.write(Request::own(Comm::null(), generalized).give())
 }
 
-pub fn start(query: Word, free: Word, cancel: Word, state: Word, request: Pointer<Handle>) -> Result<()> {
-    type Query = Option<extern "C-unwind" fn(Word, &mut Status) -> i32>;
-    type Free = Option<extern "C-unwind" fn(Word) -> i32>;
-    type Cancel = Option<extern "C-unwind" fn(Word, i32) -> i32>;
-    use std::mem::transmute;
-    // SAFETY: the standard gives the arguments these types, and null becomes `None`.
-    let (query, free, cancel) =
-        unsafe { (transmute::<Word, Query>(query), transmute::<Word, Free>(free), transmute::<Word, Cancel>(cancel)) };
-    let callbacks = Callbacks {
-        query: Box::new(move |status| query.map_or(0, |query| query(state, status))),
-        free: Box::new(move || free.map_or(0, |free| free(state))),
-        cancel: Box::new(move |is_complete| cancel.map_or(0, |cancel| cancel(state, i32::from(is_complete)))),
-    };
-    give(callbacks, request)
+/// Says that the functions of a request that was just started are Fortran's.
+pub fn use_fortran(request: &Object<Request>) -> Result<()> {
+    request.operation::<Generalized>().ok_or(Error::REQUEST).map(|generalized| generalized.is_fortran.set(true))
 }
 
 pub fn complete(request: &'static Object<Request>) -> Result<()> {

@@ -26,6 +26,7 @@ mod request;
 mod session;
 mod tools;
 mod topology;
+mod window;
 
 use crate::checkpoint::life;
 use crate::error::Result;
@@ -57,11 +58,11 @@ mod exports {
     use super::errors::unsupported;
     use super::point_to_point::{Buffered, Receive, Standard, Synchronous};
     use super::*;
-    use crate::abi::Word;
+    use crate::abi::{self, Word};
     use crate::argument::{Counts, Pointer, argument, length, widen};
     use crate::engine::real;
     use crate::virtual_id::datatype::{Parts, TypeArray};
-    use crate::virtual_id::{Comm, Datatype, Errhandler, File, Group, Info, Object, Op, Session};
+    use crate::virtual_id::{Comm, Datatype, Errhandler, File, Group, Info, Object, Op, Session, Win};
 
     include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 }

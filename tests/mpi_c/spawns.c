@@ -1,5 +1,6 @@
 /* Imports an unsupported function, for `stillpoint check`, as a program or as a library. */
 #include <mpi.h>
+#include <stddef.h>
 
 int main(int count, char **arguments) {
     MPI_Comm children;

@@ -104,3 +104,25 @@ fn scalapack(mpi: Mpi) {
         residuals
     });
 }
+
+/// Its work is dealt out by a counter, so sums come in any order, and energies agree to all but the last digits.
+#[test]
+fn nwchem() {
+    let job = || application(Abi::Mpich, "nwchem.mpich", "apps/nwchem/water.nw").args(["water.nw"]);
+    same_through_stops(job, |_, outcome| {
+        let is_total = |line: &&str| ["DFT", "SCF", "MP2"].iter().any(|it| line.contains(&format!("Total {it} energy")));
+        let energy = |line: &str| line.split_whitespace().last().unwrap().parse::<f64>().unwrap();
+        let energies: Vec<_> = outcome.stdout.lines().filter(is_total).map(|it| format!("{:.7}", energy(it))).collect();
+        assert!(energies.len() >= 3, "{outcome}");
+        energies
+    });
+}
+
+#[test]
+fn mpi4py_with_threads() {
+    let job = || application(Abi::OpenMpi, "/usr/bin/python3", "languages/threaded.py").args(["threaded.py"]);
+    same_through_stops(job, |_, outcome| {
+        assert_eq!(outcome.stdout.matches("digest").count(), 6, "{outcome}");
+        outcome.stdout.lines().map(String::from).collect()
+    });
+}

@@ -5,6 +5,8 @@ use std::process::Command;
 
 on_both_mpis! {
     resumes_on_other_hosts,
+    a_window_is_spread_over_hosts,
+    a_shared_window_is_not_spread,
     embedded_store_is_refused_at_init,
 }
 
@@ -64,6 +66,8 @@ impl<'job> Cluster<'job> {
                     "1",
                 ]);
                 command.env("OMPI_MCA_mpi_yield_when_idle", "1");
+                // Debian turns off the only component of Open MPI 4 that has windows over TCP.
+                command.env("OMPI_MCA_osc", "^ucx");
             }
         }
         self.job.start_with(command.args(plain.get_args()))
@@ -94,6 +98,41 @@ fn resumes_on_other_hosts(mpi: Mpi) {
     assert_eq!(resumed.resumed_from(), [1], "{resumed}");
     assert!(!resumed.stdout.contains("cycle 0"), "{resumed}");
     resumed.expect_stdout("cycle 1: rank 0 on cedar").expect_stdout("cycle 1: rank 1 on dogwood");
+}
+
+impl Cluster<'_> {
+    fn url() -> String {
+        format!("redis://:{PASSWORD}@login")
+    }
+
+    /// Stops the job in its next window.
+    fn stop(&self, mut running: Running) {
+        let (window, mut request) = (running.await_window(), self.on_login_node());
+        request.args(["stillpoint", "checkpoint", "--stop"]).env("STILLPOINT_KVDB", Self::url());
+        self.job.spawn(&mut request).wait().expect_status(0);
+        running.wait().expect_status(STOPPED);
+        window.release();
+    }
+}
+
+/// Each of the program's four epochs meets a change of placement.
+fn a_window_is_spread_over_hosts(mpi: Mpi) {
+    let job = Job::new(mpi, "mpi_c/window_epochs.c").args(["allocate"]).ranks(3).stops(0);
+    let Some(cluster) = Cluster::new(&job, "10.71.1", ["alder", "birch"]) else { return };
+    let launch = |placement| cluster.launch(placement, &["--kvdb", &Cluster::url()]);
+    for placement in ["alder:3", "alder:1,birch:2", "alder:2,birch:1", "birch:3"] {
+        cluster.stop(launch(placement));
+    }
+    assert_eq!(launch("alder:1,birch:2").wait().expect_status(0).resumed_from(), [4]);
+}
+
+fn a_shared_window_is_not_spread(mpi: Mpi) {
+    let job = Job::new(mpi, "mpi_c/shared_window.c").stops(0);
+    let Some(cluster) = Cluster::new(&job, "10.71.1", ["alder", "birch"]) else { return };
+    let launch = |placement| cluster.launch(placement, &["--kvdb", &Cluster::url()]);
+    cluster.stop(launch("alder:2"));
+    launch("alder:1,birch:1").wait().expect_failure().expect_stderr("shared-memory window");
+    assert_eq!(launch("birch:2").wait().expect_status(0).resumed_from(), [1]);
 }
 
 fn embedded_store_is_refused_at_init(mpi: Mpi) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::fd::RawFd;
 use std::time::Instant;
 
+use stillpoint_image::SharedMemory;
 use stillpoint_protocol::{Ledger, WorldRank};
 
 /// A rank's place in this launch.
@@ -21,6 +22,8 @@ pub struct Footprint {
     pub memory: Vec<Range<usize>>,
     pub descriptors: Vec<RawFd>,
     pub threads: Vec<i32>,
+    /// The memory of windows, of which each rank saves its own part.
+    pub shared_memory: Vec<SharedMemory>,
 }
 
 /// Every method runs on the checkpoint thread, except the `broadcast` inside [`crate::start`].

@@ -115,6 +115,7 @@ impl Attempt<'_> {
             kept_files: &launch.directory.kept_files(),
             base: self.base,
             exclude_memory: &engine.memory,
+            shared_memory: &engine.shared_memory,
             exclude_descriptors: &[engine.descriptors, self.session.descriptors()].concat(),
             mode: launch.settings.write,
             compress: launch.settings.compress,

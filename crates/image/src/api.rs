@@ -27,6 +27,14 @@ pub enum Compression {
     Always,
 }
 
+/// A mapping that processes of the job share. It comes back as private memory that holds only `own`.
+#[derive(Clone, Debug)]
+pub struct SharedMemory {
+    pub mapping: Range<usize>,
+    /// Whole pages.
+    pub own: Range<usize>,
+}
+
 /// Where and how to save. The directories of both paths exist already.
 pub struct SaveRequest<'a> {
     pub number: u64,
@@ -37,6 +45,7 @@ pub struct SaveRequest<'a> {
     /// This process's newest committed checkpoint. Chunks that have not changed since are not written again.
     pub base: Option<&'a Report>,
     pub exclude_memory: &'a [Range<usize>],
+    pub shared_memory: &'a [SharedMemory],
     pub exclude_descriptors: &'a [RawFd],
     pub mode: Mode,
     pub compress: Compression,

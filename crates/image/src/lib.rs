@@ -21,7 +21,7 @@ mod sys;
 mod threads;
 
 pub use allocator::Allocator;
-pub use api::{Compression, Mode, Report, Resumed, SaveRequest, Source};
+pub use api::{Compression, Mode, Report, Resumed, SaveRequest, SharedMemory, Source};
 pub use error::Error;
 pub use restore::{Staged, stage, verify};
 pub use save::{Frozen, Saved, Writing, freeze};

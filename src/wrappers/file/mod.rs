@@ -3,11 +3,11 @@
 pub mod access;
 pub mod view;
 
-use super::{communicator, constructor, errors};
+use super::{communicator, constructor};
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::{Pointer, argument};
 use crate::engine::real;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::gate;
 use crate::messaging::section;
 use crate::virtual_id::{Comm, File, Group, Info, Kind, Object, Ref};
@@ -113,13 +113,4 @@ pub fn set_atomicity(file: &Object<File>, flag: i32) -> Result<()> {
 
 pub fn atomicity(file: &Object<File>, flag: Pointer<i32>) -> Result<()> {
     flag.write(i32::from(file.is_atomic.get()))
-}
-
-pub fn create_handler(function: Word, new: Pointer<Handle>) -> Result<()> {
-    type Function = extern "C-unwind" fn(&mut Word, &mut i32, *const u8, *const u8);
-    // SAFETY: the standard gives the argument this type, and null becomes `None`.
-    let function = unsafe { std::mem::transmute::<Word, Option<Function>>(function) }.ok_or(Error::ARG)?;
-    let handler =
-        move |file: Handle, mut code| function(&mut file.word(), &mut code, c"".as_ptr().cast(), std::ptr::null());
-    errors::give_handler(handler, new)
 }

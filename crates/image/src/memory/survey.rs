@@ -9,6 +9,7 @@ use rustix::fs::Access;
 
 use super::maps::{self, Mapping};
 use super::pages::Selection;
+use crate::SharedMemory;
 use crate::descriptors::Descriptors;
 use crate::error::{Attempt, Error, Result};
 use crate::format::{Backing, Region};
@@ -42,7 +43,7 @@ impl Area {
     /// Whether a forked child sees it as it was at the fork.
     pub fn is_in_snapshots(&self) -> bool {
         let is_withheld = |advice: &i32| [libc::MADV_DONTFORK, libc::MADV_WIPEONFORK].contains(advice);
-        self.selection != Selection::All
+        !matches!(self.selection, Selection::All | Selection::Resident)
             && !matches!(self.region.backing, Backing::Segment(_))
             && !self.region.advice.iter().any(is_withheld)
     }
@@ -58,7 +59,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(excluded: &[Range<usize>], descriptors: &mut Descriptors, copy_limit: u64) -> Result<Self> {
+    pub fn take(
+        excluded: &[Range<usize>],
+        shares: &[SharedMemory],
+        descriptors: &mut Descriptors,
+        copy_limit: u64,
+    ) -> Result<Self> {
         let mappings = maps::read("smaps").to("list the process's memory")?;
         let mut excluded = excluded.to_vec();
         excluded.sort_unstable_by_key(|range| range.start);
@@ -69,6 +75,10 @@ impl Survey {
             let parts = subtract(mapping.range.start.max(listed_up_to)..mapping.range.end, &excluded);
             listed_up_to = listed_up_to.max(mapping.range.end);
             if parts.is_empty() || mapping.name_starts_with("[uprobes") {
+                continue;
+            }
+            if let Some(share) = shares.iter().find(|share| share.mapping.contains(&mapping.range.start)) {
+                parts.into_iter().for_each(|part| survey.add_share(mapping, part, &share.own));
                 continue;
             }
             let (backing, selection) = if is_private(mapping)? {
@@ -112,6 +122,15 @@ impl Survey {
             last.region.range.end = area.region.range.end;
         } else {
             self.areas.push(area);
+        }
+    }
+
+    fn add_share(&mut self, mapping: &Mapping, part: Range<usize>, own: &Range<usize>) {
+        let [from, to] = [own.start, own.end].map(|bound| bound.clamp(part.start, part.end));
+        let kept = if mapping.swapped == 0 { Selection::Resident } else { Selection::All };
+        let pieces = [(part.start..from, Selection::Nothing), (from..to, kept), (to..part.end, Selection::Nothing)];
+        for (range, selection) in pieces.into_iter().filter(|(range, _)| !range.is_empty()) {
+            self.add(Area { selection, ..Area::anonymous(range) });
         }
     }
 

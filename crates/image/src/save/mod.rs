@@ -65,7 +65,7 @@ impl Frozen {
         let mut descriptors = descriptors::capture(request.exclude_descriptors, request.rollback_limit)?;
         let attributes = attributes::capture(request.exclude_memory).to("read the process's attributes")?;
         let excluded = [request.exclude_memory, &[RESERVED, heap, vdso::span(&Glibc::get().vdso)]].concat();
-        let survey = Survey::take(&excluded, &mut descriptors, request.rollback_limit)?;
+        let survey = Survey::take(&excluded, request.shared_memory, &mut descriptors, request.rollback_limit)?;
         let process = process::describe(self.0.ids())?;
         let attached: usize = descriptors.attachments().iter().map(|it| it.length as usize).sum();
         let path = (request.data_file)(request.number);

@@ -86,6 +86,7 @@ impl Options {
             kept_files: &folder.join("kept"),
             base: base.as_ref(),
             exclude_memory: &[],
+            shared_memory: &[],
             exclude_descriptors: &[],
             mode: self.mode,
             compress: self.compress,

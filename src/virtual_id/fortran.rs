@@ -1,12 +1,35 @@
-//! The numbers by which Fortran knows Open MPI's predefined handles. Programs have them compiled in.
+//! Handles as Fortran holds them.
+//!
+//! A handle that we made is a negative 32-bit number in every language. So a conversion keeps no state, and its
+//! result outlives a resume.
 
-use crate::abi::Handle;
-use crate::engine::program_symbol;
-use crate::virtual_id::Kind;
-use std::ffi::CString;
-use std::sync::OnceLock;
+use super::Kind;
+use crate::abi::{Handle, Word};
 
-/// For each kind, the prefix of its symbols, and the rest of each in the order of their numbers.
+#[inline]
+pub fn to_fortran<T: Kind>(handle: Handle) -> i32 {
+    match u32::try_from(handle.word()) {
+        Ok(ours) if cfg!(feature = "mpich") || ours >> 30 == 3 => ours as i32,
+        _ => predefined::<T>().iter().position(|&known| known == handle).map_or(-1, |number| number as i32),
+    }
+}
+
+#[inline]
+pub fn from_fortran<T: Kind>(number: i32) -> Handle {
+    let known = usize::try_from(number).ok().and_then(|number| predefined::<T>().get(number));
+    known.copied().unwrap_or(Handle::from_word(number as u32 as Word))
+}
+
+/// MPICH's handles are the same numbers in both languages.
+#[cfg(feature = "mpich")]
+#[expect(clippy::extra_unused_type_parameters, reason = "Open MPI's depends on the kind")]
+fn predefined<T>() -> &'static [Handle] {
+    &[]
+}
+
+/// For each kind, the prefix of its symbols, and the rest of each in the order of the numbers that programs
+/// have compiled in.
+#[cfg(feature = "openmpi")]
 const KINDS: [(&str, &str); 11] = [
     ("ompi_mpi_comm_", "world self null"),
     ("ompi_mpi_group_", "null empty"),
@@ -31,8 +54,11 @@ const KINDS: [(&str, &str); 11] = [
 ];
 
 /// The kind's predefined handles, by number. One that this version lacks is zero.
+#[cfg(feature = "openmpi")]
 #[inline]
-pub fn predefined<T: Kind>() -> &'static [Handle] {
+fn predefined<T: Kind>() -> &'static [Handle] {
+    use crate::engine::program_symbol;
+    use std::{ffi::CString, sync::OnceLock};
     static BY_TAG: [OnceLock<Vec<Handle>>; 16] = [const { OnceLock::new() }; 16];
     BY_TAG[T::TAG].get_or_init(|| {
         let symbols = |(prefix, names): (&str, &str)| -> Vec<CString> {

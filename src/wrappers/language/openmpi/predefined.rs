@@ -1,6 +1,7 @@
-//! Fortran's predefined callbacks, which Open MPI's C library exports under their upper-case names.
+//! Fortran's predefined callbacks and functions, which Open MPI's C library exports under their upper-case names.
 
 use crate::abi::Word;
+use crate::wrappers::environment;
 
 pub extern "C" fn duplicate<V: Copy>(
     _: Word,
@@ -24,4 +25,20 @@ pub extern "C" fn delete_nothing(_: Word, _: Word, _: Word, _: Word, code: &mut 
 
 pub extern "C" fn convert_nothing(_: Word, _: Word, _: Word, _: Word, _: Word, _: Word, code: &mut i32) {
     *code = 0;
+}
+
+pub extern "C" fn time(seconds: &mut f64) {
+    *seconds = environment::wtime();
+}
+
+pub extern "C" fn tick(seconds: &mut f64) {
+    *seconds = environment::wtick();
+}
+
+pub extern "C" fn add(base: &isize, offset: &isize, sum: &mut isize) {
+    *sum = base.wrapping_add(*offset);
+}
+
+pub extern "C" fn subtract(first: &isize, second: &isize, difference: &mut isize) {
+    *difference = first.wrapping_sub(*second);
 }

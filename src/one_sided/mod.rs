@@ -1,0 +1,42 @@
+//! One-sided communication that a checkpoint can interrupt.
+//!
+//! The engine's locks and epochs can block on a rank that has stopped, and could not be opened again as they were. So
+//! the engine has each window in one endless epoch that locks nothing, and the program's epochs are built on top, from
+//! waits that poll. A flush does block in the engine, but only for the target's progress, which a checkpoint drives.
+
+pub mod attachment;
+pub mod direct;
+pub mod lock;
+
+use crate::engine::real;
+use crate::error::Result;
+use crate::gate;
+use crate::messaging::wait;
+use crate::virtual_id::Win;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+/// Completes this rank's accesses to one target, or to all: at the target if `remotely`, or else at the origin.
+pub fn flush(win: &Win, target: Option<i32>, remotely: bool) -> Result<()> {
+    let Some(data) = win.data.get() else {
+        fence(SeqCst);
+        return Ok(());
+    };
+    gate::unlocked(|| match (target, remotely) {
+        (Some(target), true) => real::Win_flush(target, data),
+        (Some(target), false) => real::Win_flush_local(target, data),
+        (None, true) => real::Win_flush_all(data),
+        (None, false) => real::Win_flush_local_all(data),
+    })
+}
+
+/// Makes this rank's loads and stores, and others' accesses to its memory, visible to each other.
+pub fn synchronize(win: &Win) -> Result<()> {
+    fence(SeqCst);
+    win.data.get().map_or(Ok(()), real::Win_sync)
+}
+
+/// After a call that the program may be repeating until another rank has written something.
+pub fn may_be_polling() {
+    wait::drive_engine();
+    wait::polled_in_vain();
+}

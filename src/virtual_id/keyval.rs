@@ -1,0 +1,139 @@
+//! Keyvals, and the calls of their functions.
+
+use super::Kind;
+use super::attribute::Value;
+use super::callback::{call, call_program, place};
+use crate::abi::{self, Handle, Word};
+use crate::error::{Error, Result};
+use crate::gate::Gated;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+
+/// The program's functions for a keyval. Null is MPICH's way to do nothing.
+#[derive(Clone, Copy)]
+pub struct Callbacks {
+    pub copy: Word,
+    pub delete: Word,
+    pub state: Word,
+    pub style: Style,
+}
+
+#[derive(Clone, Copy)]
+pub enum Style {
+    C,
+    /// Open MPI's Fortran bindings. The old calls take `INTEGER`s, and the others addresses.
+    #[cfg(feature = "openmpi")]
+    Fortran {
+        is_wide: bool,
+    },
+    /// MPICH's bindings call the functions themselves, from these two.
+    #[cfg(feature = "mpich")]
+    Proxies {
+        copy: Word,
+        delete: Word,
+    },
+}
+
+pub struct Keyval {
+    pub id: i32,
+    kind: Word,
+    pub callbacks: Cell<Callbacks>,
+}
+
+/// A keyval that the program has freed stays usable for as long as an attribute has it.
+struct Registration {
+    keyval: Weak<Keyval>,
+    held_by_program: Option<Rc<Keyval>>,
+}
+
+static KEYVALS: Gated<RefCell<BTreeMap<i32, Registration>>> = Gated(RefCell::new(BTreeMap::new()));
+const INVALID_KEYVAL: Error = Error::new(abi::ERR_KEYVAL);
+/// Above the predefined keyvals of Open MPI, and below those of MPICH.
+const FIRST_KEYVAL: i32 = 1024;
+
+impl Keyval {
+    pub fn create<T: Kind>(callbacks: Callbacks) -> i32 {
+        let mut keyvals = KEYVALS.borrow_mut();
+        let id = keyvals.last_key_value().map_or(FIRST_KEYVAL, |(last, _)| last + 1);
+        let keyval = Rc::new(Self { id, kind: T::TAG, callbacks: Cell::new(callbacks) });
+        keyvals.insert(id, Registration { keyval: Rc::downgrade(&keyval), held_by_program: Some(keyval) });
+        id
+    }
+
+    pub fn find_any(id: i32) -> Result<Rc<Self>> {
+        KEYVALS.borrow().get(&id).and_then(|known| known.keyval.upgrade()).ok_or(INVALID_KEYVAL)
+    }
+
+    pub fn find<T: Kind>(id: i32) -> Result<Rc<Self>> {
+        Some(Self::find_any(id)?).filter(|keyval| keyval.kind == T::TAG).ok_or(INVALID_KEYVAL)
+    }
+
+    pub fn free<T: Kind>(id: i32) -> Result<()> {
+        let _until_the_borrow_ends = Self::find::<T>(id)?;
+        KEYVALS.borrow_mut().get_mut(&id).map(|known| known.held_by_program.take());
+        Ok(())
+    }
+
+    pub fn delete<T: Kind>(&self, object: Handle, value: &Value) -> Result<()> {
+        let (Callbacks { delete, state, style, .. }, id) = (self.callbacks.get(), self.id as Word);
+        let (for_c, for_fortran) = (value.for_c(), value.for_fortran() as Word);
+        call_program(|| match style {
+            _ if delete == 0 => 0,
+            Style::C => call(delete, [object.word(), id, for_c, state]),
+            #[cfg(feature = "openmpi")]
+            Style::Fortran { .. } => {
+                let mut all = [super::fortran::to_fortran::<T>(object) as Word, id, for_fortran, state, 0];
+                call(delete, all.each_mut().map(place));
+                all[4] as i32
+            }
+            #[cfg(feature = "mpich")]
+            Style::Proxies { delete: proxy, .. } => call(proxy, [delete, object.word(), id, 0, for_fortran, state]),
+        })
+    }
+
+    pub fn copy<T: Kind>(&self, object: Handle, value: &Value) -> Result<Option<Value>> {
+        let (Callbacks { copy, state, style, .. }, id) = (self.callbacks.get(), self.id as Word);
+        let (for_c, for_fortran) = (value.for_c(), value.for_fortran() as Word);
+        let (mut copied, mut is_wanted): (Word, i32) = (0, 0);
+        let (out, flag) = (place(&mut copied), place(&mut is_wanted));
+        call_program(|| match style {
+            _ if copy == 0 => 0,
+            Style::C => call(copy, [object.word(), id, state, for_c, out, flag]),
+            #[cfg(feature = "openmpi")]
+            Style::Fortran { .. } => {
+                let mut all = [super::fortran::to_fortran::<T>(object) as Word, id, state, for_fortran, 0];
+                let [object, id, state, before, code] = all.each_mut().map(place);
+                call(copy, [object, id, state, before, out, flag, code]);
+                all[4] as i32
+            }
+            #[cfg(feature = "mpich")]
+            Style::Proxies { copy: proxy, .. } => {
+                call(proxy, [copy, object.word(), id, state, 0, for_fortran, out, flag])
+            }
+        })?;
+        Ok((is_wanted != 0).then(|| match (style, value) {
+            // A value that Fortran stored stays one when C's callback passes it on unchanged.
+            (Style::C, _) if copied == for_c => value.clone(),
+            #[cfg(feature = "openmpi")]
+            (Style::Fortran { is_wide }, _) => {
+                if is_wide {
+                    Value::aint(copied as isize)
+                } else {
+                    Value::int(copied as i32)
+                }
+            }
+            #[cfg(feature = "mpich")]
+            (Style::Proxies { .. }, Value::Int(_)) => Value::int(copied as i32),
+            #[cfg(feature = "mpich")]
+            (Style::Proxies { .. }, Value::Aint(_)) => Value::aint(copied as isize),
+            _ => Value::Address(copied),
+        }))
+    }
+}
+
+impl Drop for Keyval {
+    fn drop(&mut self) {
+        KEYVALS.borrow_mut().remove(&self.id);
+    }
+}

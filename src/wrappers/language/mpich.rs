@@ -1,0 +1,64 @@
+//! The internal calls by which MPICH's Fortran and C++ bindings handle attributes and callbacks.
+
+use crate::abi::{Handle, Word};
+use crate::argument::Pointer;
+use crate::error::Result;
+use crate::virtual_id::attribute::{Decorated, Value};
+use crate::virtual_id::callback::{Callback, Convention};
+use crate::virtual_id::keyval::{Callbacks, Keyval, Style};
+use crate::virtual_id::{Errhandler, Object};
+use crate::wrappers::{errors, reduction};
+
+/// Values of `MPIR_Attr_type`.
+const POINTER: i32 = 0;
+const INT: i32 = 3;
+
+pub fn set_attribute<T: Decorated>(object: &Object<T>, keyval: i32, value: Word, kind: i32) -> Result<()> {
+    let value = match kind {
+        POINTER => Value::Address(value),
+        INT => Value::int(value as i32),
+        _ => Value::aint(value as isize),
+    };
+    object.set_attribute(keyval, value)
+}
+
+pub fn get_attribute<T: Decorated>(
+    object: &Object<T>,
+    keyval: i32,
+    value: Pointer<Word>,
+    flag: Pointer<i32>,
+    kind: i32,
+) -> Result<()> {
+    // Fortran's predefined keyvals are each one above C's, which are odd.
+    const PREDEFINED: std::ops::Range<i32> = 0x6400_0000..0x6800_0000;
+    let found = object.attribute(if PREDEFINED.contains(&keyval) { (keyval - 1) | 1 } else { keyval })?;
+    flag.write(i32::from(found.is_some()))?;
+    found.map_or(Ok(()), |it| value.write(if kind == POINTER { it.for_c() } else { it.for_fortran() as Word }))
+}
+
+pub fn set_proxies(keyval: i32, copy: Word, delete: Word) -> Result<()> {
+    let callbacks = &Keyval::find_any(keyval)?.callbacks;
+    callbacks.set(Callbacks { style: Style::Proxies { copy, delete }, ..callbacks.get() });
+    Ok(())
+}
+
+pub fn bridge_handler(errhandler: &Object<Errhandler>, bridge: Word) -> Result<()> {
+    if let Errhandler::Program(callback) = &**errhandler {
+        callback.convention.set(Convention::Cxx(bridge));
+    }
+    Ok(())
+}
+
+pub fn create_operation(
+    function: Word,
+    destructor: Word,
+    commutes: i32,
+    state: Word,
+    new: Pointer<Handle>,
+) -> Result<()> {
+    reduction::give(Callback::new(function, Convention::WithState { state, destructor }), commutes, true, new)
+}
+
+pub fn create_handler(function: Word, destructor: Word, state: Word, new: Pointer<Handle>) -> Result<()> {
+    errors::give_handler(Callback::new(function, Convention::WithState { state, destructor }), new)
+}

@@ -1,0 +1,44 @@
+//! The glue of Open MPI 4's C++ bindings.
+
+use crate::abi::{self, Handle, Word};
+use crate::argument::argument;
+use crate::engine::program_symbol;
+use crate::virtual_id::callback::{Callback, Convention, place};
+use crate::wrappers::{Owner, enter, errors, exports};
+use std::ffi::CStr;
+
+fn handler(function: Word, bridge: &CStr) -> Handle {
+    let (callback, mut new) =
+        (Callback::new(function, Convention::Cxx(program_symbol(bridge).unwrap_or(0))), Handle(0));
+    enter(&"Create_errhandler", Owner::default, || errors::give_handler(callback, argument(place(&mut new))?));
+    new
+}
+
+pub extern "C-unwind" fn comm_handler(function: Word) -> Handle {
+    handler(function, c"ompi_mpi_cxx_comm_errhandler_invoke")
+}
+
+pub extern "C-unwind" fn file_handler(function: Word) -> Handle {
+    handler(function, c"ompi_mpi_cxx_file_errhandler_invoke")
+}
+
+pub extern "C-unwind" fn win_handler(function: Word) -> Handle {
+    handler(function, c"ompi_mpi_cxx_win_errhandler_invoke")
+}
+
+/// An `ompi_cxx_communicator_type_t`.
+pub extern "C-unwind" fn class_of(comm: Word) -> i32 {
+    const INTRA: i32 = 1;
+    const INTER: i32 = 2;
+    const CARTESIAN: i32 = 3;
+    const GRAPH: i32 = 4;
+    let (mut is_inter, mut topology) = (0i32, 0i32);
+    exports::MPI_Comm_test_inter(comm, place(&mut is_inter));
+    exports::MPI_Topo_test(comm, place(&mut topology));
+    match topology {
+        abi::CART => CARTESIAN,
+        abi::GRAPH => GRAPH,
+        _ if is_inter != 0 => INTER,
+        _ => INTRA,
+    }
+}

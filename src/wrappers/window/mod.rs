@@ -1,0 +1,134 @@
+//! One-sided communication: making and freeing windows, and their properties.
+
+pub mod access;
+pub mod epoch;
+
+use super::{communicator, constructor};
+use crate::abi::{self, Handle, Real, Word};
+use crate::argument::{Counts, Pointer};
+use crate::engine::real;
+use crate::error::{Error, Result, require};
+use crate::messaging::section;
+use crate::one_sided::attachment;
+use crate::virtual_id::window::Part;
+use crate::virtual_id::{Comm, Group, Info, Kind, Object, Ref, Win};
+use std::ffi::CStr;
+
+const DEFAULT_HINTS: [(&CStr, &CStr); 6] = [
+    (c"no_locks", c"false"),
+    (c"accumulate_ordering", c"rar,raw,war,waw"),
+    (c"accumulate_ops", c"same_op_no_op"),
+    (c"same_size", c"false"),
+    (c"same_disp_unit", c"false"),
+    (c"alloc_shared_noncontig", c"false"),
+];
+
+/// Returns the address of this rank's part.
+fn make(
+    parent: &Object<Comm>,
+    flavor: i32,
+    own: Part,
+    hints: Option<&Object<Info>>,
+    new: Pointer<Handle>,
+) -> Result<Word> {
+    new.check()?;
+    require(parent.shape.remote.is_none(), abi::ERR_COMM)?;
+    require(own.size >= 0, abi::ERR_SIZE)?;
+    require(own.unit > 0, abi::ERR_DISP)?;
+    let comm = constructor::private_copy(parent)?;
+    let create = || attachment::create(comm.clone(), flavor, own, Info::copy_of(hints));
+    let win = section::run(comm.clock(), || create().map(|win| Ref::new(Real::default(), win)));
+    let win = win.inspect_err(|_| communicator::retire(&comm))?;
+    let base = win.own.base;
+    new.write(win.give()).map(|()| base)
+}
+
+pub fn create(
+    base: Word,
+    size: i64,
+    unit: i64,
+    hints: Option<&Object<Info>>,
+    comm: &Object<Comm>,
+    new: Pointer<Handle>,
+) -> Result<()> {
+    require(base != 0 || size <= 0, abi::ERR_ARG)?;
+    make(comm, abi::WIN_FLAVOR_CREATE, Part { base, size, unit }, hints, new).map(drop)
+}
+
+pub fn allocate<const FLAVOR: i32>(
+    size: i64,
+    unit: i64,
+    hints: Option<&Object<Info>>,
+    comm: &Object<Comm>,
+    base: Pointer<Word>,
+    new: Pointer<Handle>,
+) -> Result<()> {
+    base.check()?;
+    base.write(make(comm, FLAVOR, Part { base: 0, size, unit }, hints, new)?)
+}
+
+pub fn create_dynamic(hints: Option<&Object<Info>>, comm: &Object<Comm>, new: Pointer<Handle>) -> Result<()> {
+    make(comm, abi::WIN_FLAVOR_DYNAMIC, Part { base: 0, size: 0, unit: 1 }, hints, new).map(drop)
+}
+
+pub fn free(place: Pointer<Handle>) -> Result<()> {
+    let win = Win::find(place.read()?)?;
+    require(!win.epochs.is_accessing() && win.epochs.exposure.borrow().is_none(), abi::ERR_RMA_SYNC)?;
+    win.delete_attributes()?;
+    // The descriptor goes within the section, so that no checkpoint finds the window on some members only.
+    let comm = win.comm.clone();
+    section::run(comm.clock(), || {
+        let closed = attachment::close(win);
+        comm.retire();
+        win.take_back()?;
+        place.write(Win::null()).and(closed)
+    })
+}
+
+pub fn attach(win: &Object<Win>, base: Word, size: i64) -> Result<()> {
+    require(win.flavor == abi::WIN_FLAVOR_DYNAMIC, abi::ERR_RMA_FLAVOR)?;
+    require(size >= 0, abi::ERR_SIZE)?;
+    win.data.get().map_or(Ok(()), |data| real::Win_attach(data, base, size))?;
+    win.attached.borrow_mut().insert(base, size);
+    Ok(())
+}
+
+pub fn detach(win: &Object<Win>, base: Word) -> Result<()> {
+    require(win.flavor == abi::WIN_FLAVOR_DYNAMIC, abi::ERR_RMA_FLAVOR)?;
+    win.data.get().map_or(Ok(()), |data| real::Win_detach(data, base))?;
+    win.attached.borrow_mut().remove(&base);
+    Ok(())
+}
+
+/// Only a shared window shows the others' parts: another kind may be spread over hosts by a resume.
+pub fn shared_query(win: &Object<Win>, rank: i32, size: Pointer<i64>, unit: Counts, base: Pointer<Word>) -> Result<()> {
+    require(win.flavor != abi::WIN_FLAVOR_DYNAMIC, abi::ERR_RMA_FLAVOR)?;
+    require(rank == abi::PROC_NULL || (0..win.size()).contains(&rank), abi::ERR_RANK)?;
+    let nothing = Part { base: 0, size: 0, ..win.own };
+    let part = match (win.flavor, rank) {
+        (abi::WIN_FLAVOR_SHARED, abi::PROC_NULL) => *win.parts.iter().find(|part| part.size > 0).unwrap_or(&nothing),
+        (abi::WIN_FLAVOR_SHARED, _) => *win.parts.get(rank as usize).ok_or(Error::RANK)?,
+        _ if rank == win.comm.rank => win.own,
+        _ => nothing,
+    };
+    size.write(part.size).and(unit.write(part.unit)).and(base.write(part.base))
+}
+
+pub fn group(win: &Object<Win>, group: Pointer<Handle>) -> Result<()> {
+    group.check()?;
+    group.write(Group::give(win.comm.shape.local.clone()))
+}
+
+pub fn set_info(win: &Object<Win>, hints: Option<&Object<Info>>) -> Result<()> {
+    hints.inspect(|hints| win.hints.update(hints));
+    Ok(())
+}
+
+pub fn get_info(win: &Object<Win>, new: Pointer<Handle>) -> Result<()> {
+    new.check()?;
+    let info = Info::default();
+    for (key, default) in DEFAULT_HINTS {
+        info.set(key, win.hints.get(key).as_deref().unwrap_or(default));
+    }
+    new.write(info.give())
+}

@@ -1,0 +1,3 @@
+#define USE_MPI
+#define INCLUDE_MPI include 'mpif.h'
+#include "integer_handles.inc"

@@ -1,0 +1,3 @@
+#define USE_MPI use mpi
+#define INCLUDE_MPI
+#include "integer_handles.inc"

@@ -1,0 +1,20 @@
+//! Programs in Fortran and C++. `applications` has Python.
+
+use crate::harness::*;
+
+on_both_mpis! {
+    mpif_h = fortran,
+    use_mpi = fortran,
+    use_mpi_f08 = fortran,
+    cxx_bindings,
+}
+
+fn fortran(mpi: Mpi, name: &str) {
+    // `mpif.h` declares more than any program uses.
+    let flags = ["-Wno-unused-parameter", "-ffree-line-length-none"];
+    Job::new(mpi, Program::from(format!("languages/{name}.F90")).flags(flags)).through_windows();
+}
+
+fn cxx_bindings(mpi: Mpi) {
+    Job::new(mpi, "languages/cxx_bindings.cc").through_windows();
+}
