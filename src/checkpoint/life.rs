@@ -113,9 +113,9 @@ fn find_place() -> Result<()> {
 /// Waits for all ranks, which can be checkpointed meanwhile, and ends the job.
 fn end() -> Result<()> {
     control::barrier()?;
-    gate::outside(stillpoint_checkpoint::finish);
     synchronous::take_releases();
     orphans::reap();
+    gate::outside(stillpoint_checkpoint::finish);
     super::windows::close_all();
     real::Finalize()?;
     ENDED_IN.store(std::process::id(), SeqCst);

@@ -128,7 +128,7 @@ impl Mpi for Runtime {
         bytes
     }
 
-    fn shut_down(&mut self, status: i32) -> ! {
+    fn close_objects(&mut self) {
         for request in Request::table().objects().filter(|request| request.pending_receive().is_some()) {
             if request.cancel().is_ok() {
                 while request.poll().is_none() {}
@@ -136,6 +136,9 @@ impl Mpi for Runtime {
         }
         files::close_all();
         windows::close_all();
+    }
+
+    fn shut_down(&mut self, status: i32) -> ! {
         let _the_checkpoint_is_safe_already = real::Finalize();
         stillpoint_engine::run_exit_handlers(&Thread::current().passport);
         // SAFETY: ends the process. The program's buffered output is in the checkpoint, and must not be written twice.

@@ -135,7 +135,9 @@ program bindings
         call MPI_Send(sent, 1, MPI_INTEGER, other, 0, comm, code)
         call MPI_Waitany(3, requests, which, status, code)
         CHECK(SOURCE_OF(status) == other .and. heard(1) == 10 * round + other)
-        CHECK(which == 2 .and. requests(2) == MPI_REQUEST_NULL)
+        CHECK(requests(2) == MPI_REQUEST_NULL)
+        ! MPICH 4.0's own mpi_f08 counts from zero.
+        CHECK(which == 2 .or. (which == 1 .and. COUNTS_FROM_ZERO))
         call MPI_Testall(3, requests, found, MPI_STATUSES_IGNORE, code)
         CHECK(found)
         call MPI_Grequest_complete(generalized, code)

@@ -9,10 +9,14 @@ static void put_block(int *data) {
     MPI_Put(data, BLOCK_LENGTH, MPI_INT, right, at(&exposed, right, BLOCK), BLOCK_LENGTH, MPI_INT, exposed.win);
 }
 
+/* An access can wait for its target to call MPI, which a rank in its window does not. */
+static void all_have_issued(void) { MPI_Barrier(MPI_COMM_WORLD); }
+
 static void in_fence(int seed) {
     int *data = payload(seed, BLOCK_LENGTH);
     MPI_Win_fence(MPI_MODE_NOPRECEDE, exposed.win);
     put_block(data);
+    all_have_issued();
     window();
     MPI_Win_fence(MPI_MODE_NOSUCCEED, exposed.win);
     CHECK_PAYLOAD(exposed.cells + BLOCK, left, seed, BLOCK_LENGTH);
@@ -26,6 +30,7 @@ static void in_post_and_start(int seed) {
     MPI_Win_post(origins, 0, exposed.win);
     MPI_Win_start(targets, 0, exposed.win);
     put_block(data);
+    all_have_issued();
     window_open();
     if (rank != 0) window_close();
     MPI_Win_complete(exposed.win);
@@ -79,6 +84,7 @@ static void in_lock_all(int cycle, int seed) {
     MPI_Win_flush(right, exposed.win);
     MPI_Rget(back, BLOCK_LENGTH, MPI_INT, right, at(&exposed, right, BLOCK), BLOCK_LENGTH, MPI_INT, exposed.win, &request);
     MPI_Accumulate(ones, 3, MPI_INT, 0, at(&exposed, 0, STRIDED), 1, every_other, MPI_SUM, exposed.win);
+    all_have_issued();
     window();
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_PAYLOAD(back, rank, seed, BLOCK_LENGTH);

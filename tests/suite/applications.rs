@@ -108,9 +108,15 @@ fn scalapack(mpi: Mpi) {
 /// Its work is dealt out by a counter, so sums come in any order, and energies agree to all but the last digits.
 #[test]
 fn nwchem() {
-    let job = || application(Abi::Mpich, "nwchem.mpich", "apps/nwchem/water.nw").args(["water.nw"]);
+    let job = || {
+        // With `MPI_Win_allocate`, MPICH 4.0 itself gives it wrong results: see the package's README.Debian.
+        application(Abi::Mpich, "nwchem.mpich", "apps/nwchem/water.nw")
+            .args(["water.nw"])
+            .env("ARMCI_USE_WIN_ALLOCATE", "0")
+    };
     same_through_stops(job, |_, outcome| {
-        let is_total = |line: &&str| ["DFT", "SCF", "MP2"].iter().any(|it| line.contains(&format!("Total {it} energy")));
+        let is_total =
+            |line: &&str| ["DFT", "SCF", "MP2"].iter().any(|it| line.contains(&format!("Total {it} energy")));
         let energy = |line: &str| line.split_whitespace().last().unwrap().parse::<f64>().unwrap();
         let energies: Vec<_> = outcome.stdout.lines().filter(is_total).map(|it| format!("{:.7}", energy(it))).collect();
         assert!(energies.len() >= 3, "{outcome}");

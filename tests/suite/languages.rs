@@ -11,7 +11,8 @@ on_both_mpis! {
 
 fn fortran(mpi: Mpi, name: &str) {
     // `mpif.h` declares more than any program uses.
-    let flags = ["-Wno-unused-parameter", "-ffree-line-length-none"];
+    let is_faulty = mpi.abi == Abi::Mpich && name == "use_mpi_f08";
+    let flags = ["-Wno-unused-parameter", "-ffree-line-length-none", &format!("-DCOUNTS_FROM_ZERO=.{is_faulty}.")];
     Job::new(mpi, Program::from(format!("languages/{name}.F90")).flags(flags)).through_windows();
 }
 

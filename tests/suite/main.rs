@@ -9,6 +9,7 @@ mod collectives;
 mod drain;
 mod durability;
 mod environment;
+mod fidelity;
 mod files;
 mod hosts;
 mod kvdb;

@@ -5,6 +5,7 @@
 //! answer/ID      rank 0's answer to `stillpoint checkpoint`
 //! progress       the checkpoint in progress, for `stillpoint status`
 //! N/...          everything that belongs to checkpoint N
+//! quiet          the barrier before MPI is finalised
 //! departed       how many ranks have left
 //! ```
 //!
@@ -18,6 +19,7 @@ use stillpoint_kvdb::{Command, Error};
 use crate::requests::Wish;
 
 pub const PROGRESS: &str = "progress";
+pub const QUIET: &str = "quiet";
 pub const DEPARTED: &str = "departed";
 
 #[derive(Debug, Serialize, serde::Deserialize)]

@@ -70,6 +70,9 @@ pub trait Mpi: Send {
     /// Returns rank 0's bytes on every rank. Only inside [`crate::start`], and after `resume` before `open_gate`.
     fn broadcast(&mut self, bytes: Vec<u8>) -> Vec<u8>;
 
-    /// Finalizes the engine and exits. All ranks call it, with the gate closed and the threads frozen.
+    /// The last communication of a job that stops. All ranks call it, with the gate closed and the threads frozen.
+    fn close_objects(&mut self);
+
+    /// After that: finalizes the engine and exits.
     fn shut_down(&mut self, status: i32) -> !;
 }

@@ -76,7 +76,7 @@ impl Session {
         [self.launch.descriptors(), self.store.descriptors(), vec![WAKE.descriptor().as_raw_fd()]].concat()
     }
 
-    /// Leaves nothing behind. The store must not be used afterwards.
+    /// Leaves nothing behind. All ranks call it, after their last communication. The store must not be used afterwards.
     pub fn close(&mut self) {
         if self.is_leader() {
             Contact::remove(&self.launch.directory);
@@ -92,6 +92,10 @@ impl Session {
     /// The last rank to leave deletes all keys, since nobody writes after that.
     fn leave_server(&mut self) -> Result<(), Error> {
         self.store.redial()?;
+        // MPICH's `MPI_Finalize` hangs over TCP if one rank enters it while another still drives MPI.
+        let (key, parties) = (letters::QUIET.to_owned(), self.placement.size);
+        let meet = [Command::Arrive { key: key.clone(), parties }, Command::Await { key, timeout: PATIENCE.0 }];
+        self.store.execute(&meet)?;
         let departed = self.store.ask(Command::Add { key: letters::DEPARTED.into(), amount: 1 })?.into_number()?;
         if departed == u64::from(self.placement.size) {
             self.store.ask(Command::Clear { prefix: String::new() })?;

@@ -43,6 +43,10 @@ impl Timers {
         for (which, setting) in INTERVAL_TIMERS.into_iter().zip(&mut interval) {
             // SAFETY: `setting` has the layout of the `itimerval` that the kernel writes.
             checked(unsafe { libc::syscall(libc::SYS_getitimer, which, setting.as_mut_ptr()) })?;
+            // While its signal is pending, a repeating timer shows no time left. Set like that, it would be off.
+            if setting[2..] == [0, 0] {
+                setting.copy_within(..2, 2);
+            }
         }
         let listing = std::fs::read_to_string("/proc/self/timers")?;
         let mut posix = Vec::new();
