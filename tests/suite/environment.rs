@@ -111,3 +111,13 @@ fn resumes_under_another_version(other: Mpi) {
         running.wait().expect_status(0);
     }
 }
+
+#[test]
+fn the_manual_lists_exactly_what_is_unsupported() {
+    let read = |path| fs::read_to_string(source(path)).unwrap();
+    let (table, manual) = (read("../api/unsupported.txt"), read("../docs/mpi.md"));
+    let in_table: Vec<_> = table.lines().filter_map(|line| line.strip_prefix("MPI")?.split('(').next()).collect();
+    let section = manual.split("\n## ").find(|section| section.starts_with("Unsupported")).unwrap();
+    let rows = section.lines().filter(|line| line.starts_with('|')).flat_map(|row| row.split('`'));
+    assert_eq!(Vec::from_iter(rows.filter_map(|word| word.strip_prefix("MPI"))), in_table);
+}

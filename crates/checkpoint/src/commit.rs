@@ -55,7 +55,7 @@ impl Attempt<'_> {
 
     fn receipt(&self, report: &Report) -> Command {
         let paused = self.pause.span();
-        let lost = paused.end - self.began;
+        let lost = paused.end - self.began + report.lost_in_background.unwrap_or_default();
         let receipt =
             Receipt { rank: self.session.rank(), report: report.clone(), pause: paused.end - paused.start, lost };
         Command::Append { key: self.receipts_key(), value: letters::encode(&receipt) }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use stillpoint_image::{Report, Resumed, SaveRequest, Saved};
+use stillpoint_image::{Mode, Report, Resumed, SaveRequest, Saved};
 use stillpoint_kvdb::{Command, Error, Kvdb, Reply};
 use stillpoint_protocol::WorldRank;
 
@@ -117,7 +117,7 @@ impl Attempt<'_> {
             exclude_memory: &engine.memory,
             shared_memory: &engine.shared_memory,
             exclude_descriptors: &[engine.descriptors, self.session.descriptors()].concat(),
-            mode: launch.settings.write,
+            mode: if self.announcement.stop { Mode::Foreground } else { launch.settings.write },
             compress: launch.settings.compress,
             rollback_limit: launch.settings.rollback_limit,
             ranks_on_host: placement.ranks_on_host,

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +71,8 @@ pub struct Report {
     /// Names in the directory of kept files.
     pub needs_files: Vec<String>,
     pub warnings: Vec<String>,
-    pub in_background: bool,
+    /// If a snapshot wrote it: an estimate of the time that the running program lost to that.
+    pub lost_in_background: Option<Duration>,
 }
 
 /// What the restorer hands to the restored process.

@@ -263,3 +263,6 @@ impl Index {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

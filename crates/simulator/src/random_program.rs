@@ -77,7 +77,7 @@ impl Author for RandomProgram {
                 return was_open;
             }
             Shape::SkewedAfter(length) if self.written >= length => self.skew_further(script),
-            _ if self.written % LONGEST_OPEN_STRETCH == 0 => {
+            _ if self.written.is_multiple_of(LONGEST_OPEN_STRETCH) => {
                 self.close_all(script);
                 self.compute(script);
             }

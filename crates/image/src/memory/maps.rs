@@ -19,7 +19,6 @@ pub struct Mapping {
     /// The rest is only in `smaps`. Sizes are in bytes.
     flags: String,
     pub anonymous: usize,
-    pub in_huge_pages: usize,
     pub swapped: usize,
     /// Modified pages that are mapped elsewhere too.
     pub shared_dirty: usize,
@@ -63,7 +62,6 @@ impl Mapping {
         let value = || str::from_utf8(value[1..].trim_ascii()).ok();
         let size = match key {
             b"Anonymous" | b"Private_Hugetlb" => &mut self.anonymous,
-            b"AnonHugePages" => &mut self.in_huge_pages,
             b"Swap" => &mut self.swapped,
             b"Shared_Dirty" => &mut self.shared_dirty,
             b"VmFlags" => return value().map(|flags| self.flags = flags.to_owned()),

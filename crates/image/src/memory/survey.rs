@@ -55,7 +55,6 @@ pub struct Survey {
     pub files: Vec<Original>,
     /// The most that the process's own pages come to.
     pub private_bytes: usize,
-    pub huge_page_bytes: usize,
 }
 
 impl Survey {
@@ -87,7 +86,6 @@ impl Survey {
                 shared(mapping, &mappings, descriptors, copy_limit)?
             };
             survey.private_bytes += mapping.anonymous + mapping.swapped;
-            survey.huge_page_bytes += mapping.in_huge_pages;
             for range in parts {
                 let skipped = (range.start - mapping.range.start) as u64;
                 let region = Region {

@@ -1,21 +1,86 @@
 //! Chooses between the foreground and the background.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
 use super::headroom;
 use crate::memory::survey::Survey;
-use crate::{Mode, SaveRequest};
+use crate::{Mode, SaveRequest, sys};
 
 /// Copying this much takes no longer than a fork, and the disk is not awaited.
 const SMALL_BYTES: usize = 12 << 20;
 /// What a writer needs for itself.
 const WRITER_BYTES: u64 = 32 << 20;
+/// A program's habits change, so a snapshot that did not pay is tried again after this many checkpoints.
+const FOREGROUND_TURNS: u32 = 15;
+/// More than any fault takes that copies a page. Waiting in MPI counts as system time too, and this leaves it out.
+const LONGEST_FAULT: Duration = Duration::from_micros(20);
+
+static FOREGROUND_TURNS_LEFT: AtomicU32 = AtomicU32::new(0);
 
 pub fn is_background(request: &SaveRequest, survey: &Survey) -> bool {
+    let is_foreground_turn =
+        || FOREGROUND_TURNS_LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
     let is_wanted = match request.mode {
         Mode::Foreground => false,
         Mode::Background => true,
-        Mode::Auto => survey.private_bytes > SMALL_BYTES,
+        Mode::Auto => survey.private_bytes > SMALL_BYTES && !is_foreground_turn(),
     };
     // At worst every page is copied, in every rank.
     let needed = (survey.private_bytes as u64 / 8 * 9 + WRITER_BYTES) * u64::from(request.ranks_on_host.max(1));
     is_wanted && needed <= headroom::measure()
+}
+
+/// What a process has used, by `getrusage`.
+#[derive(Clone, Copy)]
+pub struct Usage([i64; 18]);
+
+impl Usage {
+    pub fn new() -> Self {
+        Self([0; 18])
+    }
+
+    pub fn place(&mut self) -> usize {
+        self.0.as_mut_ptr() as usize
+    }
+
+    pub fn so_far() -> Self {
+        let mut usage = Self::new();
+        // SAFETY: the kernel writes one `struct rusage`.
+        let _cannot_fail = unsafe { sys::call(libc::SYS_getrusage, [libc::RUSAGE_SELF as usize, usage.place()]) };
+        usage
+    }
+
+    fn time(&self, field: usize) -> Duration {
+        Duration::from_secs(self.0[field] as u64) + Duration::from_micros(self.0[field + 1] as u64)
+    }
+
+    fn user(&self) -> Duration {
+        self.time(0)
+    }
+
+    fn system(&self) -> Duration {
+        self.time(2)
+    }
+
+    fn faults(&self) -> u32 {
+        self.0[8] as u32
+    }
+}
+
+/// Estimates what the program lost while a snapshot lived for `took`, and remembers whether waiting would have cost less.
+///
+/// It pays for the pages that it copies, and for the writer's time if it had no processor to spare.
+pub fn judge_snapshot(before: Usage, writer: Usage, took: Duration) -> Duration {
+    let after = Usage::so_far();
+    let (user, system) = (after.user() - before.user(), after.system() - before.system());
+    let copying = system.min(LONGEST_FAULT * after.faults().wrapping_sub(before.faults()));
+    let writing = writer.user() + writer.system();
+    let was_busy = user + system + writing > took / 4 * 3 && user > writing / 4;
+    let lost = copying + if was_busy { writing.min(took.saturating_sub(user + system)) } else { Duration::ZERO };
+    // The writer had to share its processor, and would have been done that much sooner alone.
+    if lost > took.saturating_sub(copying).max(writing) {
+        FOREGROUND_TURNS_LEFT.store(FOREGROUND_TURNS, Relaxed);
+    }
+    lost
 }

@@ -5,11 +5,13 @@
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use rustix::fs::MemfdFlags;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal};
 
+use super::choice::{self, Usage};
 use crate::error::{Attempt, Error, Result};
 use crate::format::Contents;
 use crate::sys;
@@ -17,6 +19,8 @@ use crate::sys;
 pub struct Snapshot {
     process: Option<Pid>,
     answer: File,
+    taken: Instant,
+    usage_before: Usage,
 }
 
 impl Snapshot {
@@ -27,7 +31,8 @@ impl Snapshot {
         // SAFETY: a fork that runs no handlers of libc's. The copy needs no lock, and never returns.
         let child = unsafe { sys::call(libc::SYS_clone, [0; 5]) }.ok()?;
         if child != 0 {
-            return Some(Self { process: Pid::from_raw(child as i32), answer });
+            let (taken, usage_before) = (Instant::now(), Usage::so_far());
+            return Some(Self { process: Pid::from_raw(child as i32), answer, taken, usage_before });
         }
         let is_tied = process::set_parent_process_death_signal(Some(Signal::KILL)).is_ok();
         if is_tied && process::getppid() == Some(parent) {
@@ -48,25 +53,25 @@ impl Snapshot {
         }
     }
 
-    /// Returns the processor time that the copy used too, in nanoseconds.
-    pub fn wait(&mut self) -> Result<(Contents, i64)> {
-        let processor_time = self.reap();
+    /// Returns what the snapshot cost the running program too.
+    pub fn wait(&mut self) -> Result<(Contents, Duration)> {
+        let usage = self.reap();
+        let lost = choice::judge_snapshot(self.usage_before, usage, self.taken.elapsed());
         let mut bytes = Vec::new();
         self.answer.rewind().and_then(|()| self.answer.read_to_end(&mut bytes)).to("hear from the snapshot")?;
         let was_killed = |_| {
             Error::Refused("the process that wrote it in the background was killed, perhaps for lack of memory".into())
         };
-        Ok((postcard::from_bytes::<Result<Contents>>(&bytes).map_err(was_killed)??, processor_time))
+        Ok((postcard::from_bytes::<Result<Contents>>(&bytes).map_err(was_killed)??, lost))
     }
 
-    fn reap(&mut self) -> i64 {
-        let Some(process) = self.process.take() else { return 0 };
-        // `struct rusage` begins with the user and system times.
-        let mut usage = [0i64; 18];
-        let arguments = [process.as_raw_nonzero().get() as usize, 0, libc::__WALL as usize, &raw mut usage as usize];
+    fn reap(&mut self) -> Usage {
+        let mut usage = Usage::new();
+        let Some(process) = self.process.take() else { return usage };
+        let arguments = [process.as_raw_nonzero().get() as usize, 0, libc::__WALL as usize, usage.place()];
         // SAFETY: the kernel writes one rusage.
         while unsafe { sys::call(libc::SYS_wait4, arguments) } == Err(Errno::INTR) {}
-        (usage[0] + usage[2]) * 1_000_000_000 + (usage[1] + usage[3]) * 1000
+        usage
     }
 }
 

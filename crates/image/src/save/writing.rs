@@ -44,9 +44,9 @@ impl Writing {
         let (path, Captured { body, sink, areas }) = (&self.path, &mut self.captured);
         let files = kept::keep_all(&self.survey.files, &self.kept_files)?;
         self.descriptors.sync_files()?;
-        let (contents, in_background) = match body {
-            Body::Foreground(contents) => sink.flush().to_file("write", path).map(|()| (take(contents), false))?,
-            Body::Background(snapshot) => (snapshot.wait()?.0, true),
+        let (contents, lost_in_background) = match body {
+            Body::Foreground(contents) => sink.flush().to_file("write", path).map(|()| (take(contents), None))?,
+            Body::Background(snapshot) => snapshot.wait().map(|(contents, lost)| (contents, Some(lost)))?,
         };
         let regions = areas.iter().map(|area| area.region.clone()).collect();
         let index = Index {
@@ -66,6 +66,6 @@ impl Writing {
             format!("the mapped file {path} has {length} bytes, above the roll-back limit: a resume needs it unchanged")
         });
         let warnings = index.descriptors.warnings().iter().cloned().chain(too_large).collect();
-        Ok(Report { warnings, in_background, ..index.report(self.number, start + bytes.len() as u64, checksum) })
+        Ok(Report { warnings, lost_in_background, ..index.report(self.number, start + bytes.len() as u64, checksum) })
     }
 }

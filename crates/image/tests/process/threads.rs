@@ -39,7 +39,7 @@ fn busy_threads_resume_again_and_again() {
         assert_eq!(sum, total.into_inner());
     });
     assert_eq!(resumes, 20);
-    assert!(job.report(20).in_background && !job.report(19).in_background);
+    assert!(job.report(20).lost_in_background.is_some() && job.report(19).lost_in_background.is_none());
     assert!(job.report(20).bytes_written < job.report(2).bytes_written + (256 << 10));
     job.verify(20).unwrap();
 }

@@ -1,0 +1,83 @@
+//! The cost of running under Stillpoint. Native, fresh and resumed launches take turns.
+
+use crate::checkpointing::holder;
+use crate::harness::{Abi, Job, Mpi, Outcome, STOPPED};
+use crate::samples::{Samples, columns, header, number_after, timed};
+use std::time::Duration;
+
+const LAUNCHES: usize = 15;
+
+struct Timing {
+    name: String,
+    nanoseconds: f64,
+    /// How far apart the two cores were, which a virtual machine's host can change at any time.
+    distance: f64,
+}
+
+fn timings(outcome: &Outcome) -> Vec<Timing> {
+    let parse = |line: &str| {
+        let mut fields = line.split('\t');
+        let name = fields.next()?.to_owned();
+        Some(Timing { name, nanoseconds: fields.next()?.parse().ok()?, distance: fields.next()?.parse().ok()? })
+    };
+    outcome.stdout.lines().filter_map(parse).collect()
+}
+
+pub fn calls(mpi: &Mpi) {
+    let mut job = Job::new(mpi.clone(), "../benches/cost/calls.c");
+    job = job.launcher_options(["--bind-to", "core"]);
+    let launch_all = |_| {
+        job.write("go", "");
+        let (native, fresh) = (job.native(), job.run(&[]).expect_status(0));
+        std::fs::remove_file(job.path("go")).expect("it was just written");
+        job.run(&["--stop-after", "20ms"]).expect_status(STOPPED);
+        job.write("go", "");
+        [native, fresh, job.run(&[]).expect_status(0).expect_stderr("resumed")].each_ref().map(timings)
+    };
+    let launches: Vec<[Vec<Timing>; 3]> = (0..LAUNCHES).map(launch_all).collect();
+    let usual = launches.iter().flatten().flatten().map(|timing| timing.distance).collect::<Samples>().median();
+    let first = &launches[0][0];
+    let names = first.iter().take(1).chain(first[1..].iter().take_while(|timing| timing.name != first[0].name));
+    header(&["Call", "Native, ns", "Stillpoint, ns", "Ratio", "Ratio after a resume"]);
+    for Timing { name, .. } in names {
+        let is_comparable = |timing: &&Timing| timing.name == *name && (timing.distance / usual).ln().abs() < 0.3;
+        let median =
+            |all: &[Timing]| all.iter().filter(is_comparable).map(|it| it.nanoseconds).collect::<Samples>().median();
+        let [native, fresh, resumed]: [Samples; 3] =
+            std::array::from_fn(|way| launches.iter().map(|launch| median(&launch[way])).collect());
+        let [theirs, ours] = [&native, &fresh].map(|samples| samples.against(&native, |value, _| value).median());
+        let [fresh, resumed] = [fresh, resumed].map(|samples| samples.over(&native).show(2));
+        println!("| {name} | {theirs:.1} | {ours:.1} | {fresh} | {resumed} |");
+    }
+}
+
+pub fn whole_jobs(mpi: &Mpi) {
+    header(&["Job", "Native, ms", "Stillpoint"]);
+    let job = holder(mpi, "nothing", 0);
+    job.write("finish", "");
+    let [native, ours] =
+        columns(2 * LAUNCHES, || [timed(job.mpirun().args(job.program())).0, timed(&mut job.under_stillpoint(&[])).0]);
+    println!("| Start and end | {} | {} ms more |", native.show(0), ours.beyond(&native).show(0));
+    if mpi.abi == Abi::OpenMpi {
+        lammps();
+    }
+}
+
+/// Times the second of two runs in one input, so that a stop can come before it.
+fn lammps() {
+    const INPUT: &str = "units lj\nlattice fcc 0.8442\nregion box block 0 12 0 12 0 12\ncreate_box 1 box\n\
+        create_atoms 1 box\nmass 1 1.0\nvelocity all create 1.44 87287\npair_style lj/cut 2.5\n\
+        pair_coeff 1 1 1.0 1.0\nfix 1 all nve\nrun 200\nprint timed\nrun 500\n";
+    let job = Job::installed(Mpi::debian(Abi::OpenMpi), "lmp").args(["-in", "in"]).time_limit(Duration::from_secs(300));
+    job.write("in", INPUT);
+    let loop_time = |outcome: Outcome| {
+        1e3 * number_after("Loop time of", outcome.stdout.split_once("timed").map_or("", |(_, second)| second))
+    };
+    let [native, fresh, resumed] = columns(LAUNCHES, || {
+        let (native, fresh) = (job.native(), job.run(&[]).expect_status(0));
+        job.run(&["--stop-after", "100ms"]).expect_status(STOPPED);
+        [native, fresh, job.run(&[]).expect_status(0)].map(loop_time)
+    });
+    println!("| LAMMPS | {} | {} times |", native.show(0), fresh.over(&native).show(3));
+    println!("| LAMMPS after a resume | | {} times |", resumed.over(&native).show(3));
+}
