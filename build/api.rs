@@ -13,6 +13,7 @@ pub enum Behaviour {
     /// A persistent collective, which starts this nonblocking one.
     Persistent(String),
     Own(String),
+    Query(String),
     Raw(String),
     Alias(String),
     Unsupported,
@@ -78,6 +79,7 @@ fn parse(line: &str) -> Option<Vec<Function>> {
         "collective" => Behaviour::Collective,
         "unsupported" => Behaviour::Unsupported,
         "own" => Behaviour::Own(words.next()?.to_owned()),
+        "query" => Behaviour::Query(words.next()?.to_owned()),
         "raw" => Behaviour::Raw(words.next()?.to_owned()),
         "alias" => Behaviour::Alias(words.next()?.to_owned()),
         _ => return None,

@@ -37,7 +37,13 @@ pub fn exports(functions: &[&Function]) -> Result<String> {
         if target == symbol {
             let parameters = list(function.parameters.len(), |i| format!("a{i}: Word"));
             writeln!(source, "#[unsafe(no_mangle)] pub extern \"C-unwind\" fn {symbol}({parameters}) -> i32 {{")?;
-            writeln!(source, "    enter(&{symbol:?}, {}, || {{ {} }}) }}", error_owner(function), body(function))?;
+            let way_in = if matches!(function.behaviour, Behaviour::Query(_)) { "query" } else { "enter" };
+            writeln!(
+                source,
+                "    {way_in}(&{symbol:?}, {}, move || {{ {} }}) }}",
+                error_owner(function),
+                body(function)
+            )?;
         } else {
             writeln!(source, "jump!({symbol} => {target});")?;
         }
@@ -55,7 +61,7 @@ fn error_owner(function: &Function) -> String {
     let owner = function.parameters.iter().enumerate().find_map(|(i, kind)| {
         let (_, name) = ERROR_OWNERS.iter().find(|owner| owner.0 == kind.trim_start_matches('*'))?;
         let locate = if kind.starts_with('*') { "behind" } else { "of" };
-        Some(format!("|| Owner::{locate}::<crate::virtual_id::{name}>(a{i})"))
+        Some(format!("move || Owner::{locate}::<crate::virtual_id::{name}>(a{i})"))
     });
     owner.unwrap_or_else(|| "Owner::default".into())
 }
@@ -70,7 +76,9 @@ fn body(function: &Function) -> String {
     let user_op = position("op").map_or("false".into(), |i| format!("a{i}.is_user_defined()"));
     let (name, last) = (function.name(), count.saturating_sub(1));
     let action = match &function.behaviour {
-        Behaviour::Own(path) => return format!("{path}({})", list(count, |i| own_argument(function, i))),
+        Behaviour::Own(path) | Behaviour::Query(path) => {
+            return format!("{path}({})", list(count, |i| own_argument(function, i)));
+        }
         Behaviour::Unsupported => return format!("unsupported({:?})", function.symbol),
         Behaviour::Forward => format!("real::{name}({})", list(count, |i| format!("&a{i}"))),
         Behaviour::Collective => format!("collective::blocking(a{comm}, || {})", call(name, comm, &format!("a{comm}"))),

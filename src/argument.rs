@@ -162,6 +162,18 @@ impl Counts {
 pub struct Statuses(*mut Status);
 
 impl Statuses {
+    pub const IGNORE: Self = Self(std::ptr::null_mut());
+
+    /// For the engine to fill in.
+    #[inline(always)]
+    pub fn for_engine(self) -> Word {
+        if self.0.is_null() { abi::STATUS_IGNORE as Word } else { self.0 as Word }
+    }
+
+    pub fn read(self) -> Option<Status> {
+        Pointer(self.0).read().ok()
+    }
+
     #[inline(always)]
     pub fn at(self, index: usize) -> Self {
         Self(Pointer(self.0).at(index).0)

@@ -5,7 +5,7 @@
 
 #include "check.h"
 
-enum { ROUNDS = 15, BATCH = 64, MEBIBYTE = 1 << 20 };
+enum { ROUNDS = 9, BATCH = 64, MEBIBYTE = 1 << 20 };
 
 static char out[MEBIBYTE], in[MEBIBYTE];
 static atomic_long *baton;

@@ -5,7 +5,7 @@ use crate::harness::{Abi, Job, Mpi, Outcome, STOPPED};
 use crate::samples::{Samples, columns, header, number_after, timed};
 use std::time::Duration;
 
-const LAUNCHES: usize = 15;
+const LAUNCHES: usize = 11;
 
 struct Timing {
     name: String,

@@ -62,8 +62,9 @@ pub fn leave() -> Result<()> {
 }
 
 fn begin(level: i32) -> Result<()> {
-    // The checkpoint thread takes turns with the program's.
-    JOB.engine_level.set(level.max(abi::THREAD_SERIALIZED));
+    // The checkpoint thread takes turns with the program's. Open MPI allows that at every level, and takes needless
+    // locks at all but the lowest.
+    JOB.engine_level.set(if cfg!(feature = "mpich") { level.max(abi::THREAD_SERIALIZED) } else { level });
     if let Err(reason) = initialize_engine() {
         stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
     }

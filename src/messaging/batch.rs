@@ -1,9 +1,13 @@
 //! Polls many requests in one call into the engine.
 
-use crate::abi::{self, Real, Status};
+use crate::abi::{self, Handle, Real, Status};
+use crate::argument::{Pointer, Statuses};
 use crate::engine::real;
+use crate::error::Error;
 use crate::gate::{self, Backoff, Gated};
-use crate::virtual_id::{Object, Request};
+use crate::job::JOB;
+use crate::virtual_id::request::status_of;
+use crate::virtual_id::{Kind, Object, Request};
 use std::cell::Cell;
 
 #[derive(Default)]
@@ -19,52 +23,84 @@ static SPARE: Gated<Cell<Option<Box<Batch>>>> = Gated(Cell::new(None));
 
 /// Gives an outcome to those that are complete.
 pub fn poll(requests: impl Iterator<Item = &'static Object<Request>>) {
-    poll_repeatedly(requests, 1);
-}
-
-/// As `poll`, until it is time for a pause. Returns true as soon as all are complete.
-pub fn poll_briefly(requests: impl Iterator<Item = &'static Object<Request>>) -> bool {
-    poll_repeatedly(requests, Backoff::EAGER_POLLS)
-}
-
-#[inline(always)]
-fn poll_repeatedly(requests: impl Iterator<Item = &'static Object<Request>>, times: u32) -> bool {
     let mut batch = SPARE.take().unwrap_or_default();
     batch.requests.clear();
     batch.engine.clear();
-    let mut are_ours_complete = true;
     for request in requests.map(Object::started) {
         if request.is_in_engine() {
             batch.requests.push(request);
-        } else if request.outcome().is_none() {
-            are_ours_complete &= request.poll().is_some();
+        } else {
+            request.poll();
         }
     }
     // Polling one of our own operations can have completed a request that was gathered before.
     batch.requests.retain(|request| request.is_in_engine());
     batch.engine.extend(batch.requests.iter().map(|request| request.engine.get()));
-    let mut pending = batch.requests.len();
-    if batch.indices.len() < pending {
-        batch.indices.resize(pending, 0);
-        batch.statuses.resize(pending, Status::default());
-    }
-    for _ in 0..times {
-        if pending == 0 {
-            break;
-        }
-        pending -= batch.test();
-        if gate::needs_attention() {
-            break;
-        }
+    if !batch.requests.is_empty() {
+        batch.test_some();
     }
     SPARE.set(Some(batch));
-    pending == 0 && are_ours_complete
+}
+
+/// The usual `MPI_Waitall`: of plain requests that soon complete. Frees them and returns true, or leaves the wait to the
+/// caller.
+#[inline(always)]
+pub fn complete_all(handles: Pointer<Handle>, length: usize, statuses: Statuses) -> bool {
+    let mut batch = SPARE.take().unwrap_or_default();
+    let is_done = batch.complete_all(handles, length, statuses).is_some();
+    SPARE.set(Some(batch));
+    is_done
 }
 
 impl Batch {
-    /// Returns how many have completed.
     #[inline(always)]
-    fn test(&mut self) -> usize {
+    fn complete_all(&mut self, handles: Pointer<Handle>, length: usize, statuses: Statuses) -> Option<()> {
+        let (null, mut receipts, mut is_done) = (Request::null(), 0, 0i32);
+        self.engine.resize(length, Real::default());
+        for (&handle, engine) in handles.slice(length).ok()?.iter().zip(&mut self.engine) {
+            *engine = if handle == null {
+                Request::engine_null()
+            } else {
+                let request = Request::find(handle).ok()?;
+                receipts += request.plain_receipts()?;
+                request.engine.get()
+            };
+        }
+        for polls in 1.. {
+            if real::Testall(length, &mut self.engine[..], &mut is_done, statuses.for_engine()).is_err() {
+                self.note_failure(handles, statuses, is_done != 0);
+                return None;
+            } else if is_done != 0 {
+                break;
+            } else if polls == Backoff::EAGER_POLLS || gate::needs_attention() {
+                return None;
+            }
+        }
+        JOB.received.set(JOB.received.get() + receipts);
+        for place in (0..length).map(|index| handles.at(index)) {
+            let _null_stays_null = place.read().and_then(Request::find).and_then(Object::take_back);
+            place.write(null).ok()?;
+        }
+        Some(())
+    }
+
+    /// If the program ignores the statuses, nothing tells which request failed, and nothing needs to.
+    #[cold]
+    fn note_failure(&self, handles: Pointer<Handle>, statuses: Statuses, are_all_done: bool) {
+        for (index, &engine) in self.engine.iter().enumerate() {
+            if let Ok(request) = handles.at(index).read().and_then(Request::find)
+                && (are_all_done || engine == Request::engine_null())
+            {
+                request.finish(statuses.at(index).read().unwrap_or(status_of(Err(Error::new(abi::ERR_IN_STATUS)))));
+            }
+        }
+    }
+
+    fn test_some(&mut self) {
+        if self.indices.len() < self.engine.len() {
+            self.indices.resize(self.engine.len(), 0);
+            self.statuses.resize(self.engine.len(), Status::default());
+        }
         let (length, mut done) = (self.engine.len(), abi::UNDEFINED);
         let result =
             real::Testsome(length, &mut self.engine[..], &mut done, &mut self.indices[..], &mut self.statuses[..]);
@@ -75,6 +111,5 @@ impl Batch {
             }
             self.requests[index as usize].finish(*status);
         }
-        done
     }
 }

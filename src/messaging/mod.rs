@@ -1,7 +1,7 @@
 //! Communication that a checkpoint can interrupt.
 //!
-//! Invariant: no thread blocks in the engine outside a critical section, and every message on a communicator that has
-//! a descriptor is counted once by its sender and once by its receiver.
+//! Invariant: outside a critical section no thread blocks in the engine until another rank makes a call, and every
+//! message on a communicator that has a descriptor is counted once by its sender and once by its receiver.
 
 pub mod batch;
 pub mod control;

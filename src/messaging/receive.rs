@@ -2,6 +2,7 @@
 
 use super::{Envelope, Span, counted, synchronous, wait};
 use crate::abi::{self, Handle, Real, Status, Word};
+use crate::argument::Statuses;
 use crate::engine::real;
 use crate::error::Result;
 use crate::job::JOB;
@@ -21,7 +22,7 @@ fn post(into: Span, from: Envelope) -> Result<Real> {
 
 #[inline(always)]
 fn posted(engine: Real, into: Span, from: Envelope) -> Ref<Request> {
-    let receive = Receive {
+    let receive = || Receive {
         buffer: into.buffer,
         count: into.count,
         datatype: into.datatype.share(),
@@ -31,7 +32,7 @@ fn posted(engine: Real, into: Span, from: Envelope) -> Ref<Request> {
         serial: JOB.next_serial(),
         is_cancelled: Cell::new(false),
     };
-    Request::in_engine(engine, from.comm.handle(), Work::Receive(receive))
+    Request::in_engine(engine, from.comm.handle(), || Work::Receive(receive()))
 }
 
 #[inline(always)]
@@ -58,13 +59,18 @@ fn start_unusual(into: Span, from: Envelope) -> Result<Ref<Request>> {
 }
 
 #[inline(always)]
-pub fn blocking(into: Span, from: Envelope) -> Result<Status> {
+pub fn blocking(into: Span, from: Envelope, status: Statuses) -> Result<()> {
+    #[cold]
+    fn slowly(engine: Option<Real>, into: Span, from: Envelope, status: Statuses) -> Result<()> {
+        let request = engine.map_or_else(|| start_unusual(into, from), |engine| Ok(posted(engine, into, from)))?;
+        status.report(wait::for_request(&request))
+    }
     if !goes_to_engine(from) {
-        return start_unusual(into, from).map(|request| wait::for_request(&request));
+        return slowly(None, into, from, status);
     }
     let mut engine = post(into, from)?;
-    let status = wait::briefly(&mut engine).inspect(|_| JOB.count_received());
-    Ok(status.unwrap_or_else(|| wait::for_request(&posted(engine, into, from))))
+    let result = wait::briefly(&mut engine, status).inspect(|_| JOB.count_received());
+    result.unwrap_or_else(|| slowly(Some(engine), into, from, status))
 }
 
 /// Posts every pending receive in a new engine, in their original order.
@@ -111,7 +117,7 @@ pub fn deliver(arrival: Rc<Arrival>, into: Span, comm: Handle) -> Result<Ref<Req
     if let Place::Matched(mut message) = arrival.place.get() {
         let mut engine = Real::default();
         counted!(into.count, Imrecv | Imrecv_c(into.buffer, into.count, into.datatype, &mut message, &mut engine))?;
-        return Ok(Request::in_engine(engine, comm, Work::Transfer));
+        return Ok(Request::in_engine(engine, comm, || Work::Transfer));
     }
     let (buffer, count, datatype) = (into.buffer, into.count, into.datatype.share());
     let request = Request::own(comm, Delivery { arrival, buffer, count, datatype });

@@ -2,12 +2,18 @@
 
 use super::{Envelope, Span, counted, synchronous, wait};
 use crate::abi::{Real, Status};
+use crate::argument::Statuses;
 use crate::engine::real;
 use crate::error::{Error, Result};
+use crate::gate;
 use crate::job::JOB;
 use crate::virtual_id::request::{Operation, Work};
 use crate::virtual_id::{Ref, Request};
 use stillpoint_protocol::WorldRank;
+
+/// Every transport sends this many bytes without waiting for the receive. Such a send can block only until its receiver
+/// makes progress, which a checkpoint sees to, so it may block in the engine.
+const SURELY_EAGER: u64 = 128;
 
 #[inline(always)]
 fn post(from: Span, to: Envelope, peer: WorldRank) -> Result<Real> {
@@ -29,7 +35,7 @@ pub(super) fn count(to: Envelope, peer: WorldRank) {
 #[inline(always)]
 pub fn start(from: Span, to: Envelope) -> Result<Ref<Request>> {
     let Some(peer) = to.destination()? else { return Ok(to_nobody(to)) };
-    Ok(Request::in_engine(post(from, to, peer)?, to.comm.handle(), Work::Send { to: peer }))
+    Ok(Request::in_engine(post(from, to, peer)?, to.comm.handle(), || Work::Send { to: peer }))
 }
 
 #[cold]
@@ -40,10 +46,18 @@ pub(super) fn to_nobody(to: Envelope) -> Ref<Request> {
 #[inline(always)]
 pub fn blocking(from: Span, to: Envelope) -> Result<()> {
     let Some(peer) = to.destination()? else { return Ok(()) };
+    if from.datatype.is_within(from.count, SURELY_EAGER) && peer != JOB.rank.get() && !gate::needs_attention() {
+        real::Send(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm)?;
+        count(to, peer);
+        return Ok(());
+    }
     let mut engine = post(from, to, peer)?;
-    let status = wait::briefly(&mut engine)
-        .unwrap_or_else(|| wait::for_request(&Request::in_engine(engine, to.comm.handle(), Work::Send { to: peer })));
-    Error::check(status.error)
+    wait::briefly(&mut engine, Statuses::IGNORE).unwrap_or_else(|| wait_long(engine, to, peer))
+}
+
+#[cold]
+fn wait_long(engine: Real, to: Envelope, peer: WorldRank) -> Result<()> {
+    Error::check(wait::for_request(&Request::in_engine(engine, to.comm.handle(), || Work::Send { to: peer })).error)
 }
 
 /// A send of packed bytes that lie in our own memory.

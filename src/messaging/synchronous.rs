@@ -76,7 +76,7 @@ pub fn start(from: Span, to: Envelope) -> Result<Ref<Request>> {
         Issend | Issend_c(from.buffer, from.count, from.datatype, to.rank, to.tag, to.comm, &mut engine)
     )?;
     send::count(to, peer);
-    let send = Request::in_engine(engine, to.comm.handle(), Work::Send { to: peer });
+    let send = Request::in_engine(engine, to.comm.handle(), || Work::Send { to: peer });
     let (ticket, channel, mut sends) = (JOB.next_serial(), (to.comm.gid(), peer, to.tag), SENDS.borrow_mut());
     let traffic = sends.channels.entry(channel).or_default();
     traffic.synchronous += 1;

@@ -2,11 +2,13 @@
 
 use super::duplication;
 use crate::abi::{self, Real, Status};
+use crate::argument::Statuses;
 use crate::engine::real;
+use crate::error::Result;
 use crate::gate::{self, Backoff};
 use crate::job::{JOB, service_tag};
 use crate::thread::{LEDGER, Thread};
-use crate::virtual_id::request::{self, Work};
+use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Kind, Object, Request};
 use stillpoint_protocol::{Gid, Peers, WorldRank};
 
@@ -34,11 +36,15 @@ impl Awaited {
 
 /// Polls an engine request that has no descriptor, for as long as no checkpoint and no other thread needs a turn.
 #[inline(always)]
-pub fn briefly(engine: &mut Real) -> Option<Status> {
+pub fn briefly(engine: &mut Real, status: Statuses) -> Option<Result<()>> {
+    let (mut is_done, status) = (0i32, status.for_engine());
     for _ in 0..Backoff::EAGER_POLLS {
-        let status = request::test(engine);
-        if status.is_some() || gate::needs_attention() {
-            return status;
+        let result = real::Test(&mut *engine, &mut is_done, status);
+        if is_done != 0 || result.is_err() {
+            return Some(result);
+        }
+        if gate::needs_attention() {
+            break;
         }
     }
     None

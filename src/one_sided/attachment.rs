@@ -31,7 +31,10 @@ pub fn create(comm: Ref<Comm>, flavor: i32, mut own: Part, hints: Info) -> Resul
     let lines = if is_together { members } else { 0 };
     let (memory, parts) = if [abi::WIN_FLAVOR_CREATE, abi::WIN_FLAVOR_DYNAMIC].contains(&flavor) {
         let size = if flavor == abi::WIN_FLAVOR_DYNAMIC { i64::MAX } else { own.size };
-        (reserve(&comm, lines, 0, 0..0)?, Vec::from_iter((members == 1).then_some(Part { size, ..own })))
+        (
+            Memory::reserve(lines, 0, 0..0).or(Err(NO_MEMORY))?,
+            Vec::from_iter((members == 1).then_some(Part { size, ..own })),
+        )
     } else if is_together {
         let may_pad =
             flavor != abi::WIN_FLAVOR_SHARED || hints.get(c"alloc_shared_noncontig").as_deref() == Some(c"true");
@@ -94,19 +97,20 @@ pub fn open(win: &Win, is_resume: bool) -> Result<()> {
 
 fn share(win: &Win, has_contents: bool) -> Result<()> {
     let (comm, mut random) = (&win.comm, [0u8; 16]);
-    let drawn = getrandom(&mut random, GetRandomFlags::empty());
-    gate::unlocked(|| real::Bcast(&mut random, 16, Datatype::byte(), 0, comm))?;
-    let name = format!("/stillpoint-{:032x}", u128::from_ne_bytes(random));
-    let create = || {
-        let file = shm::open(&name, OFlags::CREATE | OFlags::EXCL | OFlags::RDWR, Mode::RUSR | Mode::WUSR)?;
+    let name = |random| format!("/stillpoint-{:032x}", u128::from_ne_bytes(random));
+    let mut create = || {
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        let file = shm::open(name(random), OFlags::CREATE | OFlags::EXCL | OFlags::RDWR, Mode::RUSR | Mode::WUSR)?;
         rustix::fs::ftruncate(file, win.memory.length() as u64)
     };
-    let opened = for_all(comm, if comm.rank == 0 { drawn.and_then(|_| create()) } else { Ok(()) })
-        .and_then(|()| for_all(comm, shm::open(&name, OFlags::RDWR, Mode::empty())));
+    let created = if comm.rank == 0 { create() } else { Ok(()) };
+    gate::unlocked(|| real::Bcast(&mut random, 16, Datatype::byte(), 0, comm))?;
+    let opened = created.and_then(|()| shm::open(name(random), OFlags::RDWR, Mode::empty()));
+    let shared = for_all(comm, opened.and_then(|file| win.memory.share(&file, has_contents)));
     if comm.rank == 0 {
-        let _absent_if_it_could_not_be_made = shm::unlink(&name);
+        let _absent_if_it_could_not_be_made = shm::unlink(name(random));
     }
-    for_all(comm, win.memory.share(&opened?, has_contents))
+    shared
 }
 
 fn expose(win: &Win) -> Result<Real> {

@@ -20,6 +20,8 @@ pub struct Datatype {
     /// Greater than that of any of its parts.
     serial: u64,
     committed: Cell<bool>,
+    /// The size plus one, once it has been asked for.
+    known_size: Cell<u64>,
     decorations: Decorations,
 }
 
@@ -128,9 +130,23 @@ impl Object<Datatype> {
         real::Type_get_true_extent_x(self, &mut bound, &mut extent).map(|()| (bound, extent))
     }
 
+    #[inline(always)]
     pub fn size(&self) -> Result<i64> {
+        self.known_size.get().checked_sub(1).map_or_else(|| self.ask_size(), |size| Ok(size as i64))
+    }
+
+    #[cold]
+    fn ask_size(&self) -> Result<i64> {
         let mut size = 0i64;
-        real::Type_size_x(self, &mut size).map(|()| size)
+        real::Type_size_x(self, &mut size)?;
+        self.known_size.set((size as u64).wrapping_add(1));
+        Ok(size)
+    }
+
+    /// Whether that many of it take no more than `bytes`.
+    #[inline(always)]
+    pub fn is_within(&self, count: i64, bytes: u64) -> bool {
+        self.size().is_ok_and(|size| (size as u64).saturating_mul(count as u64) <= bytes)
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Request {
     pub work: Work,
 }
 
+#[repr(u8)]
 pub enum Work {
     Send {
         to: WorldRank,
@@ -91,16 +92,30 @@ pub trait Operation: Any {
 
 impl Kind for Request {
     kind!(Request, 11, ERR_REQUEST, request);
+    const IS_SHORT_LIVED: bool = true;
+
+    /// The two common kinds without a call.
+    #[inline(always)]
+    unsafe fn drop_in_place(request: *mut Self) {
+        // SAFETY: the caller's. Only `work` has anything to drop.
+        unsafe {
+            match &mut (*request).work {
+                Work::Send { .. } => {}
+                Work::Receive(Receive { datatype, comm, .. }) => drop((std::ptr::read(datatype), std::ptr::read(comm))),
+                work => std::ptr::drop_in_place(work),
+            }
+        }
+    }
 }
 
 impl Request {
     #[inline(always)]
-    pub fn in_engine(engine: Real, comm: Handle, work: Work) -> Ref<Self> {
-        Ref::new(engine, Self { outcome: Cell::new(None), comm, work })
+    pub fn in_engine(engine: Real, comm: Handle, work: impl FnOnce() -> Work) -> Ref<Self> {
+        Ref::in_place(engine, || Self { outcome: Cell::new(None), comm, work: work() })
     }
 
     pub fn own(comm: Handle, operation: impl Operation) -> Ref<Self> {
-        Self::in_engine(Real::default(), comm, Work::Own(Box::new(operation)))
+        Self::in_engine(Real::default(), comm, || Work::Own(Box::new(operation)))
     }
 
     pub fn complete(comm: Handle, status: Status) -> Ref<Self> {
@@ -113,13 +128,24 @@ impl Request {
         start: impl Fn() -> Result<Ref<Self>> + 'static,
     ) -> Ref<Self> {
         let persistent = Persistent { start: Box::new(start), active: RefCell::new(None), private };
-        Self::in_engine(Real::default(), comm, Work::Persistent(Box::new(persistent)))
+        Self::in_engine(Real::default(), comm, || Work::Persistent(Box::new(persistent)))
     }
 
     #[inline(always)]
     pub fn is_in_engine(&self) -> bool {
         matches!(self.work, Work::Send { .. } | Work::Receive(_) | Work::Collective { .. } | Work::Transfer)
             && self.outcome.get().is_none()
+    }
+
+    /// Whether it is in the engine and needs no status to be counted. If so, how many messages it receives.
+    #[inline(always)]
+    pub fn plain_receipts(&self) -> Option<u64> {
+        match &self.work {
+            _ if self.outcome.get().is_some() => None,
+            Work::Receive(receive) => (!receive.is_cancelled.get()).then_some(1),
+            Work::Send { .. } | Work::Collective { .. } | Work::Transfer => Some(0),
+            _ => None,
+        }
     }
 
     pub fn pending_receive(&self) -> Option<&Receive> {

@@ -24,7 +24,18 @@ pub trait Kind: Sized + 'static {
     /// The null handle comes first.
     const PREDEFINED: &'static [Predefined];
 
+    /// Whether the end of an object is on the path of every message.
+    const IS_SHORT_LIVED: bool = false;
+
     fn table() -> &'static Table<Self>;
+
+    /// # Safety
+    /// As for `ptr::drop_in_place`.
+    #[inline(always)]
+    unsafe fn drop_in_place(value: *mut Self) {
+        // SAFETY: the caller's.
+        unsafe { value.drop_in_place() }
+    }
 
     /// The descriptor of the predefined object at this position, if it needs no running MPI.
     fn predefine(_position: usize) -> Option<Self> {
@@ -143,7 +154,8 @@ impl<T: Kind> Table<T> {
 
     pub fn predefine(&self, position: usize, value: T) {
         if let Some(handle) = self.predefined.borrow()[position] {
-            std::mem::forget(self.slot(position).occupy(position, handle, value));
+            self.slot(position).index.set(position as u32);
+            std::mem::forget(self.slot(position).occupy(handle, value));
         }
     }
 
@@ -182,12 +194,12 @@ impl<T: Kind> Table<T> {
     }
 
     #[inline(always)]
-    pub fn insert(&self, engine: Real, value: T) -> Ref<T> {
+    fn insert(&self, engine: Real, value: impl FnOnce() -> T) -> Ref<T> {
         let slot = self.vacant.get().unwrap_or_else(|| self.extend());
         self.vacant.set(slot.next_vacant.get());
         slot.engine.set(engine);
         let index = slot.index.get() as usize;
-        slot.occupy(index, Handle::from_word(Self::FIRST_HANDLE | index), value)
+        slot.occupy(Handle::from_word(Self::FIRST_HANDLE | index), value())
     }
 
     #[cold]
@@ -232,11 +244,10 @@ fn engine_handle(symbol: &Predefined) -> Real {
 
 impl<T: Kind> Object<T> {
     #[inline(always)]
-    fn occupy(&'static self, index: usize, handle: Handle, value: T) -> Ref<T> {
+    fn occupy(&'static self, handle: Handle, value: T) -> Ref<T> {
         // SAFETY: the slot is vacant, so nothing refers to its value.
         unsafe { (*self.value.get()).write(value) };
         self.handle.set(handle);
-        self.index.set(index as u32);
         self.references.set(1);
         Ref(self)
     }
@@ -287,6 +298,12 @@ pub struct Ref<T: Kind>(&'static Object<T>);
 impl<T: Kind> Ref<T> {
     #[inline(always)]
     pub fn new(engine: Real, value: T) -> Self {
+        Self::in_place(engine, || value)
+    }
+
+    /// Builds the value in its slot. A copy from the stack would wait for the engine's stores to shared memory.
+    #[inline(always)]
+    pub fn in_place(engine: Real, value: impl FnOnce() -> T) -> Self {
         T::table().insert(engine, value)
     }
 
@@ -328,12 +345,27 @@ impl<T: Kind> Drop for Ref<T> {
     fn drop(&mut self) {
         let object = self.0;
         object.references.set(object.references.get() - 1);
-        if object.references.get() == 0 {
-            object.dispose(object.engine.get());
-            // SAFETY: the slot was occupied, and this was the last reference to it.
-            unsafe { (*object.value.get()).assume_init_drop() };
-            object.next_vacant.set(T::table().vacant.replace(Some(object)));
+        match object.references.get() {
+            0 if T::IS_SHORT_LIVED => object.vacate(),
+            0 => object.vacate_out_of_line(),
+            _ => {}
         }
+    }
+}
+
+impl<T: Kind> Object<T> {
+    #[inline(always)]
+    fn vacate(&'static self) {
+        self.dispose(self.engine.get());
+        // SAFETY: the slot was occupied, and the last reference to it has gone.
+        unsafe { T::drop_in_place(self.value.get().cast()) };
+        self.next_vacant.set(T::table().vacant.replace(Some(self)));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn vacate_out_of_line(&'static self) {
+        self.vacate();
     }
 }
 

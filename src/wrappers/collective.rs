@@ -29,11 +29,11 @@ fn pending(
     calls_program: bool,
     arguments: Option<Box<dyn Any>>,
 ) -> Ref<Request> {
-    Request::in_engine(
-        engine,
-        comm.handle(),
-        Work::Collective { _comm: comm.share(), calls_program, _arguments: arguments },
-    )
+    Request::in_engine(engine, comm.handle(), || Work::Collective {
+        _comm: comm.share(),
+        calls_program,
+        _arguments: arguments,
+    })
 }
 
 #[inline(always)]

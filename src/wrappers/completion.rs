@@ -3,6 +3,7 @@
 use crate::abi::{self, Handle, Status};
 use crate::argument::{Pointer, Statuses, length};
 use crate::error::{Error, Result, require};
+use crate::job::JOB;
 use crate::messaging::batch;
 use crate::messaging::wait::{self, Awaited};
 use crate::thread::Thread;
@@ -62,6 +63,20 @@ fn conclude_unusual<const FREES: bool>(
 #[inline(always)]
 pub fn wait(place: Pointer<Handle>, status: Statuses) -> Result<()> {
     let Some(request) = active(place.read()?)? else { return status.report_empty() };
+    if let Some(receipts) = request.plain_receipts()
+        && let Some(result) = wait::briefly(&mut request.engine.get(), status)
+    {
+        JOB.received.set(JOB.received.get() + receipts);
+        Thread::current().blamed.set(result.is_err().then_some(request.comm));
+        request.take_back()?;
+        place.write(Request::null()).and(result)
+    } else {
+        wait_long(place, request, status)
+    }
+}
+
+#[inline(never)]
+fn wait_long(place: Pointer<Handle>, request: &'static Object<Request>, status: Statuses) -> Result<()> {
     status.report(conclude::<true>(place, request, wait::for_request(request))?)
 }
 
@@ -194,11 +209,15 @@ impl Requests {
     }
 }
 
+#[inline(always)]
 pub fn waitall(count: i32, handles: Pointer<Handle>, statuses: Statuses) -> Result<()> {
+    if batch::complete_all(handles, length(count)?, statuses) { Ok(()) } else { wait_for_all(count, handles, statuses) }
+}
+
+#[inline(never)]
+fn wait_for_all(count: i32, handles: Pointer<Handle>, statuses: Statuses) -> Result<()> {
     let requests = Requests::new(count, handles)?;
-    if !batch::poll_briefly(requests.active()) {
-        requests.wait(Requests::are_all_complete);
-    }
+    requests.wait(Requests::are_all_complete);
     requests.conclude_all::<true>(statuses)
 }
 

@@ -42,6 +42,17 @@ fn enter(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl 
     })
 }
 
+/// For a body that changes nothing of ours and never reaches the engine, so that a checkpoint may fall anywhere in it.
+#[inline(always)]
+fn query(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl Fn() -> Result<()>) -> i32 {
+    #[cold]
+    #[inline(never)]
+    fn inside(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl Fn() -> Result<()>) -> i32 {
+        enter(call, owner, body)
+    }
+    if !gate::needs_attention() && body().is_ok() { 0 } else { inside(call, owner, body) }
+}
+
 /// Exports a second name for a function of any signature.
 macro_rules! jump {
     ($symbol:ident => $target:path) => {

@@ -67,7 +67,7 @@ pub fn recv(
     comm: CommArgument,
     status: Statuses,
 ) -> Result<()> {
-    status.report(receive::blocking(Span { buffer, count, datatype }, Envelope { rank, tag, comm })?)
+    receive::blocking(Span { buffer, count, datatype }, Envelope { rank, tag, comm }, status)
 }
 
 #[inline(always)]

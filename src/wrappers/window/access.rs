@@ -49,7 +49,7 @@ impl Target<'_> {
         place.check()?;
         let (mut engine, handle) = (Request::engine_null(), self.win.handle());
         let request = if self.access(directly, |data| through_engine(data, &mut engine))? {
-            Request::in_engine(engine, handle, Work::Transfer)
+            Request::in_engine(engine, handle, || Work::Transfer)
         } else {
             crate::one_sided::may_be_polling();
             Request::complete(handle, Status::empty())
