@@ -27,6 +27,8 @@ pub struct Function {
     pub only: Option<Abi>,
     /// Whether this is the `_c` form, whose counts are 64 bits wide.
     pub large: bool,
+    /// Whether it gets a second copy of its body, for the usual way through the gate.
+    pub is_hot: bool,
 }
 
 impl Function {
@@ -49,7 +51,12 @@ impl Function {
             Behaviour::Persistent(start) => Behaviour::Persistent(format!("{start}_c")),
             other => other.clone(),
         };
-        Self { only: Some(Abi::Mpich), large: true, ..self.variant(format!("{}_c", self.symbol), behaviour, &[]) }
+        Self {
+            only: Some(Abi::Mpich),
+            large: true,
+            is_hot: false,
+            ..self.variant(format!("{}_c", self.symbol), behaviour, &[])
+        }
     }
 }
 
@@ -84,15 +91,16 @@ fn parse(line: &str) -> Option<Vec<Function>> {
         "alias" => Behaviour::Alias(words.next()?.to_owned()),
         _ => return None,
     };
-    let (mut only, mut has_large_form) = (None, false);
+    let (mut only, mut has_large_form, mut is_hot) = (None, false, false);
     for flag in words {
         match flag {
+            "+hot" => is_hot = true,
             "+c" => has_large_form = true,
             _ => only = Some(Abi::ALL.into_iter().find(|abi| flag.strip_prefix('@') == Some(abi.name()))?),
         }
     }
     let parameters = parameters.split_whitespace().map(str::to_owned).collect();
-    let mut forms = vec![Function { symbol: symbol.to_owned(), parameters, behaviour, only, large: false }];
+    let mut forms = vec![Function { symbol: symbol.to_owned(), parameters, behaviour, only, large: false, is_hot }];
     let mut extension = None;
     if forms[0].behaviour == Behaviour::Collective {
         let (base, name) = (&forms[0], forms[0].name());

@@ -36,13 +36,21 @@ pub fn exports(functions: &[&Function]) -> Result<String> {
         };
         if target == symbol {
             let parameters = list(function.parameters.len(), |i| format!("a{i}: Word"));
-            writeln!(source, "#[unsafe(no_mangle)] pub extern \"C-unwind\" fn {symbol}({parameters}) -> i32 {{")?;
-            let way_in = if matches!(function.behaviour, Behaviour::Query(_)) { "query" } else { "enter" };
+            let (owner, body) = (error_owner(function), body(function));
+            let general = format!("enter(&{symbol:?}, {owner}, move || {{ {body} }})");
+            let arguments = list(function.parameters.len(), |i| format!("a{i}"));
+            let apart =
+                format!("#[cold] #[inline(never)] extern \"C-unwind\" fn general({parameters}) -> i32 {{ {general} }}");
+            let attempt = match function.behaviour {
+                Behaviour::Query(_) => Some(format!("query(|| {body})")),
+                _ if function.is_hot => Some(format!("enter_quickly(&{symbol:?}, {owner}, move || {{ {body} }})")),
+                _ => None,
+            };
+            let code =
+                attempt.map_or(general, |attempt| format!("{apart} {attempt}.unwrap_or_else(|| general({arguments}))"));
             writeln!(
                 source,
-                "    {way_in}(&{symbol:?}, {}, move || {{ {} }}) }}",
-                error_owner(function),
-                body(function)
+                "#[unsafe(no_mangle)] pub extern \"C-unwind\" fn {symbol}({parameters}) -> i32 {{ {code} }}"
             )?;
         } else {
             writeln!(source, "jump!({symbol} => {target});")?;

@@ -43,6 +43,21 @@ impl<T> Deref for Gated<T> {
     }
 }
 
+/// The usual case: a known thread, in no other call, with no checkpoint and no lock. `leave_after` must follow.
+#[inline(always)]
+pub fn try_pass() -> Option<&'static Thread> {
+    let thread = Thread::if_attached().filter(|thread| thread.depth.load(Relaxed) == 0)?;
+    thread.depth.store(1, Relaxed);
+    compiler_fence(SeqCst);
+    if needs_attention() { leave_after(thread, None) } else { Some(thread) }
+}
+
+#[inline(always)]
+pub fn leave_after<R>(thread: &Thread, result: R) -> R {
+    thread.depth.store(0, Release);
+    result
+}
+
 /// Runs `work` inside the gate. `on_arrival` runs first, outside it, in a thread's first call.
 #[inline(always)]
 pub fn pass<R>(on_arrival: fn(), work: impl FnOnce(&'static Thread) -> R) -> R {
@@ -104,14 +119,17 @@ fn unlock(thread: &Thread) {
 /// Lets other threads in while `call` blocks in the engine. It must touch no descriptor but to read handles.
 #[inline(always)]
 pub fn unlocked<R>(call: impl FnOnce() -> R) -> R {
-    let thread = Thread::current();
-    let locked = thread.holds_lock.get();
+    #[cold]
+    fn set_lock(is_held: bool) {
+        if is_held { lock(Thread::current()) } else { unlock(Thread::current()) }
+    }
+    let locked = Thread::current().holds_lock.get();
     if locked {
-        unlock(thread);
+        set_lock(false);
     }
     let result = call();
     if locked {
-        lock(thread);
+        set_lock(true);
     }
     result
 }

@@ -103,7 +103,7 @@ pub struct Table<T: 'static> {
     null: Cell<Handle>,
     /// A perfect hash from predefined handles, which may be addresses, to their slots.
     multiplier: Cell<u64>,
-    positions: [Cell<u8>; 1 << HASH_BITS],
+    slots: [Cell<Option<&'static Object<T>>>; 1 << HASH_BITS],
     predefined: RefCell<Vec<Option<Handle>>>,
 }
 
@@ -118,7 +118,7 @@ impl<T: Kind> Table<T> {
             used: Cell::new(0),
             null: Cell::new(Handle(0)),
             multiplier: Cell::new(0),
-            positions: [const { Cell::new(0) }; 1 << HASH_BITS],
+            slots: [const { Cell::new(None) }; 1 << HASH_BITS],
             predefined: RefCell::new(Vec::new()),
         })
     }
@@ -141,15 +141,15 @@ impl<T: Kind> Table<T> {
     fn hash_apart(&self, handles: &[Option<Handle>]) -> bool {
         self.multiplier
             .set(self.multiplier.get().wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(0x9E37_79B9_7F4A_7C15));
-        self.positions.iter().for_each(|position| position.set(0));
+        self.slots.iter().for_each(|slot| slot.set(None));
         let mut known =
             handles.iter().enumerate().skip(1).filter_map(|(position, handle)| Some((position, (*handle)?)));
-        known.all(|(position, handle)| self.position(handle).replace(position as u8) == 0)
+        known.all(|(position, handle)| self.hashed(handle).replace(Some(self.slot(position))).is_none())
     }
 
     #[inline(always)]
-    fn position(&self, handle: Handle) -> &Cell<u8> {
-        &self.positions[((handle.word() as u64).wrapping_mul(self.multiplier.get()) >> (64 - HASH_BITS)) as usize]
+    fn hashed(&self, handle: Handle) -> &Cell<Option<&'static Object<T>>> {
+        &self.slots[((handle.word() as u64).wrapping_mul(self.multiplier.get()) >> (64 - HASH_BITS)) as usize]
     }
 
     pub fn predefine(&self, position: usize, value: T) {
@@ -177,9 +177,12 @@ impl<T: Kind> Table<T> {
 
     #[inline(always)]
     fn find(&self, handle: Handle) -> Option<&'static Object<T>> {
-        let offset = handle.word() ^ Self::FIRST_HANDLE;
-        let index = if offset < CAPACITY { offset } else { usize::from(self.position(handle).get()) };
-        let object = &self.chunks[index / CHUNK].get()?[index % CHUNK];
+        let index = handle.word() ^ Self::FIRST_HANDLE;
+        let object = if index < CAPACITY {
+            &self.chunks[index / CHUNK].get()?[index % CHUNK]
+        } else {
+            self.hashed(handle).get()?
+        };
         (object.handle.get() == handle && object.references.get() != 0).then_some(object)
     }
 
@@ -316,7 +319,7 @@ impl<T: Kind> Ref<T> {
     #[inline(always)]
     pub fn give(self) -> Handle {
         let handle = self.handle();
-        if self.position().is_none() {
+        if T::PREDEFINED.len() == 1 || self.position().is_none() {
             self.given.set(self.given.get() + 1);
             std::mem::forget(self);
         }

@@ -42,15 +42,22 @@ fn enter(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl 
     })
 }
 
+/// As `enter`, or does nothing. Without the unusual ways in, a wrapper keeps its arguments in registers.
+#[inline(always)]
+fn enter_quickly(
+    call: &'static &'static str,
+    owner: impl FnOnce() -> Owner,
+    body: impl FnOnce() -> Result<()>,
+) -> Option<i32> {
+    let thread = gate::try_pass()?;
+    thread.caller.set_call(call);
+    Some(gate::leave_after(thread, body().map_or_else(|error| errors::raise(call, owner, error), |()| 0)))
+}
+
 /// For a body that changes nothing of ours and never reaches the engine, so that a checkpoint may fall anywhere in it.
 #[inline(always)]
-fn query(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl Fn() -> Result<()>) -> i32 {
-    #[cold]
-    #[inline(never)]
-    fn inside(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl Fn() -> Result<()>) -> i32 {
-        enter(call, owner, body)
-    }
-    if !gate::needs_attention() && body().is_ok() { 0 } else { inside(call, owner, body) }
+fn query(body: impl FnOnce() -> Result<()>) -> Option<i32> {
+    (!gate::needs_attention() && body().is_ok()).then_some(0)
 }
 
 /// Exports a second name for a function of any signature.
