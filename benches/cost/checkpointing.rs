@@ -87,18 +87,18 @@ pub fn small(mpi: &Mpi) {
     println!("| The same after 10,000 communicators were freed | {} |", pause_after(10_000).show(0));
 }
 
-/// The faster of a buffered and a direct transfer, in milliseconds.
+/// The faster of a buffered and a direct transfer, in milliseconds. A read is timed as a resume is: by its whole launch.
 fn plain(job: &Job, operation: &str) -> f64 {
     let time = |how: &[&str]| {
-        let (_, output) = timed(job.mpirun().arg(&job.program()[0]).args([operation, &LARGE.to_string()]).args(how));
-        number_after("seconds", &output) * 1e3
+        let (launch, output) = timed(job.mpirun().arg(&job.program()[0]).args([operation, &LARGE.to_string()]).args(how));
+        if operation == "read" { launch - native_start(job) } else { number_after("seconds", &output) * 1e3 }
     };
     time(&[]).min(time(&["direct"]))
 }
 
 pub fn large(mpi: &Mpi) {
     let job = holder(mpi, "noise", LARGE);
-    let [pause, background, changed, foreground, write, resumed, read] = columns(7, || {
+    let [pause, background, changed, foreground, write, resumed, read] = columns(5, || {
         let mut running = start(&job, &["--write", "background"]);
         let whole = checkpoint(&job, false);
         let change = job.write("change", "");

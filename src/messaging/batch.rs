@@ -18,6 +18,8 @@ struct Batch {
     statuses: Vec<Status>,
 }
 
+const FEW: usize = 4;
+
 /// Kept between calls, so that they do not allocate.
 static SPARE: Gated<Cell<Option<Box<Batch>>>> = Gated(Cell::new(None));
 
@@ -56,15 +58,26 @@ impl Batch {
     #[inline(always)]
     fn complete_all(&mut self, handles: Pointer<Handle>, length: usize, statuses: Statuses) -> Option<()> {
         let (null, mut receipts, mut is_done) = (Request::null(), 0, 0i32);
+        let mut last_receive = None;
         self.engine.resize(length, Real::default());
         for (&handle, engine) in handles.slice(length).ok()?.iter().zip(&mut self.engine) {
             *engine = if handle == null {
                 Request::engine_null()
             } else {
                 let request = Request::find(handle).ok()?;
-                receipts += request.plain_receipts()?;
+                if request.plain_receipts()? != 0 {
+                    (receipts, last_receive) = (receipts + 1, Some(request.engine.get()));
+                }
                 request.engine.get()
             };
+        }
+        // Asking about one request is far cheaper than about all, and this one is likely to complete last.
+        if let Some(last) = last_receive.filter(|_| length > FEW) {
+            let is_pending = |_: &u32| {
+                let asked = real::Request_get_status(last, &mut is_done, abi::STATUS_IGNORE);
+                asked.is_ok() && is_done == 0 && !gate::needs_attention()
+            };
+            (0..Backoff::EAGER_POLLS).take_while(is_pending).for_each(drop);
         }
         for polls in 1.. {
             if real::Testall(length, &mut self.engine[..], &mut is_done, statuses.for_engine()).is_err() {

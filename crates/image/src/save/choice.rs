@@ -78,8 +78,9 @@ pub fn judge_snapshot(before: Usage, writer: Usage, took: Duration) -> Duration 
     let writing = writer.user() + writer.system();
     let was_busy = user + system + writing > took / 4 * 3 && user > writing / 4;
     let lost = copying + if was_busy { writing.min(took.saturating_sub(user + system)) } else { Duration::ZERO };
-    // The writer had to share its processor, and would have been done that much sooner alone.
-    if lost > took.saturating_sub(copying).max(writing) {
+    // The job loses about twice that: ranks wait for each other's faults, and pages fault after the snapshot too.
+    // In the foreground the writer would not have had to share its processor with the copying.
+    if 2 * lost > took.saturating_sub(copying).max(writing) {
         FOREGROUND_TURNS_LEFT.store(FOREGROUND_TURNS, Relaxed);
     }
     lost
