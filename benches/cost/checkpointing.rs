@@ -90,7 +90,8 @@ pub fn small(mpi: &Mpi) {
 /// The faster of a buffered and a direct transfer, in milliseconds. A read is timed as a resume is: by its whole launch.
 fn plain(job: &Job, operation: &str) -> f64 {
     let time = |how: &[&str]| {
-        let (launch, output) = timed(job.mpirun().arg(&job.program()[0]).args([operation, &LARGE.to_string()]).args(how));
+        let (launch, output) =
+            timed(job.mpirun().arg(&job.program()[0]).args([operation, &LARGE.to_string()]).args(how));
         if operation == "read" { launch - native_start(job) } else { number_after("seconds", &output) * 1e3 }
     };
     time(&[]).min(time(&["direct"]))

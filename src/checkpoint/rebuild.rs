@@ -6,7 +6,7 @@ use crate::engine::{self, real};
 use crate::error::Result;
 use crate::job::{JOB, service_tag};
 use crate::messaging::receive;
-use crate::virtual_id::comm::{duplicate, free_in_engine, merge, return_errors};
+use crate::virtual_id::comm::{duplicate, free_in_engine, return_errors};
 use crate::virtual_id::{Comm, Datatype, Kind, Members, Object, Op};
 use std::collections::BTreeMap;
 use stillpoint_protocol::Gid;
@@ -56,15 +56,11 @@ fn communicators(freed: &BTreeMap<Gid, Blueprint>) -> Result<()> {
 
 fn communicator(comm: &Object<Comm>) -> Result<()> {
     let mut engine = join(&comm.shape.local, comm.shape.remote.as_ref())?;
-    comm.merged.set(None);
     // A freed one serves only messages, and the members that stand in know no more than its groups.
-    if !comm.is_freed.get() {
-        if let Some(topology) = &comm.shape.topology {
-            let plain = engine;
-            engine = topology.apply(plain)?;
-            free_in_engine(plain);
-        }
-        comm.merged.set(comm.shape.remote.as_ref().map(|_| merge(engine)).transpose()?);
+    if let Some(topology) = comm.shape.topology.as_ref().filter(|_| !comm.is_freed.get()) {
+        let plain = engine;
+        engine = topology.apply(plain)?;
+        free_in_engine(plain);
     }
     comm.engine.set(engine);
     return_errors(engine)

@@ -11,6 +11,7 @@ use stillpoint_protocol::WorldRank;
 
 pub const RELEASE: i32 = 0;
 const BARRIER: i32 = 1;
+pub const GID: i32 = 2;
 /// Tags from here up carry partitioned messages.
 pub const FIRST_PARTITIONED: i32 = 1024;
 

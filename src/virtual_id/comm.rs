@@ -24,8 +24,6 @@ pub struct Comm {
     clock: OnceCell<Arc<Clock>>,
     pub rank: i32,
     pub shape: Shape,
-    /// An intercommunicator's two groups as one, in the engine, for agreeing on gids.
-    pub merged: Cell<Option<Real>>,
     /// Messages that a checkpoint took out of the engine, oldest first.
     pub drained: RefCell<VecDeque<Rc<Arrival>>>,
     pub is_freed: Cell<bool>,
@@ -78,7 +76,7 @@ impl Kind for Comm {
     fn dispose(&self, engine: Real) {
         if self.clock().is_some() {
             Arrival::discard_all(self.drained.take(), engine);
-            [engine].into_iter().chain(self.merged.get()).for_each(free_in_engine);
+            free_in_engine(engine);
         }
     }
 }
@@ -135,7 +133,6 @@ impl Comm {
             clock: OnceCell::new(),
             rank: shape.local.own_rank().unwrap_or(abi::UNDEFINED),
             shape,
-            merged: Cell::new(None),
             drained: RefCell::default(),
             is_freed: Cell::new(false),
             hints: Info::default(),
@@ -187,15 +184,18 @@ impl Comm {
         let agreed = gate::unlocked(|| {
             return_errors(engine)?;
             if !is_inter {
-                return real::Bcast(&mut gid, 1, Datatype::int64(), 0, engine).map(|()| None);
+                return real::Bcast(&mut gid, 1, Datatype::int64(), 0, engine);
             }
-            let (merged, minimum) = (merge(engine)?, Op::predefined(abi::op::MIN));
-            let agreed = real::Allreduce(abi::IN_PLACE, &mut gid, 1, Datatype::int64(), minimum, merged);
-            agreed.map(|()| Some(merged)).inspect_err(|_| free_in_engine(merged))
+            // Each group gets the other's minimum, so the second round brings both the smaller of the two.
+            (0..2).try_for_each(|_| {
+                let (own, minimum) = ([gid], Op::predefined(abi::op::MIN));
+                real::Allreduce(&own[..], &mut gid, 1, Datatype::int64(), minimum, engine)?;
+                gid = gid.min(own[0]);
+                Ok(())
+            })
         });
-        let merged = agreed.inspect_err(|_| free_in_engine(engine))?;
+        agreed.inspect_err(|_| free_in_engine(engine))?;
         let comm = Ref::new(engine, Self::new(shape, errhandler));
-        comm.merged.set(merged);
         comm.register(Gid(gid as u64));
         Ok(comm)
     }
@@ -215,12 +215,6 @@ pub fn proposed_gid(shape: &Shape) -> i64 {
 pub fn duplicate(engine: Real) -> Result<Real> {
     let mut new = Real::default();
     real::Comm_dup(engine, &mut new).map(|()| new)
-}
-
-pub fn merge(inter: Real) -> Result<Real> {
-    let mut merged = Real::default();
-    real::Intercomm_merge(inter, 0, &mut merged)?;
-    return_errors(merged).map(|()| merged)
 }
 
 pub fn return_errors(engine: Real) -> Result<()> {

@@ -169,6 +169,7 @@ impl Coordinator {
             Err(failure) => (None, Err(failure)),
         };
         if concluded.is_ok() && announcement.stop {
+            attempt.session.stop_serving();
             attempt.mpi.close_objects();
             attempt.session.close();
             attempt.mpi.shut_down(STOPPED);

@@ -76,6 +76,13 @@ impl Session {
         [self.launch.descriptors(), self.store.descriptors(), vec![WAKE.descriptor().as_raw_fd()]].concat()
     }
 
+    /// Before rank 0 waits for the others in MPI: they must not be waiting for its store.
+    pub fn stop_serving(&mut self) {
+        if matches!(self.launch.kvdb, Address::Embedded { .. }) {
+            self.store = Connection::closed(&self.launch.kvdb, "");
+        }
+    }
+
     /// Leaves nothing behind. All ranks call it, after their last communication. The store must not be used afterwards.
     pub fn close(&mut self) {
         if self.is_leader() {
