@@ -20,8 +20,8 @@ pub fn build_host(out: &Path) -> Result<PathBuf> {
 }
 
 fn cargo_build(profile: &str, arguments: &[&str], out: &Path) -> Result<PathBuf> {
-    // The outer build holds the lock of its own directory. One beside it serves every feature set.
-    let outer = out.ancestors().nth(3).ok_or("OUT_DIR is not inside a target directory")?;
+    // The outer build holds the lock of its own directory. One beside it serves every feature set and profile.
+    let outer = out.ancestors().nth(4).ok_or("OUT_DIR is not inside a target directory")?;
     let target = outer.join(format!("nested-{profile}"));
     let mut cargo = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?);
     cargo.args(["build", "--locked", "--profile", profile]).args(arguments).arg("--target-dir").arg(&target);

@@ -65,7 +65,7 @@ impl Batch {
                 Request::engine_null()
             } else {
                 let request = Request::find(handle).ok()?;
-                if request.plain_receipts()? != 0 {
+                if request.plain_receipts(length)? != 0 {
                     (receipts, last_receive) = (receipts + 1, Some(request.engine.get()));
                 }
                 request.engine.get()

@@ -47,7 +47,8 @@ pub fn create(comm: Ref<Comm>, flavor: i32, mut own: Part, hints: Info) -> Resul
         (memory, Vec::new())
     };
     let win = Win::new(comm, flavor, own, parts, memory, hints);
-    open(&win, false).map(|()| win)
+    place(&win, false)?;
+    open(&win).map(|()| win)
 }
 
 fn lay_out(comm: &Object<Comm>, own: Part, may_pad: bool) -> Result<(Memory, Vec<Part>)> {
@@ -76,17 +77,24 @@ fn for_all<T>(comm: &Object<Comm>, result: rustix::io::Result<T>) -> Result<T> {
     result.ok().filter(|_| failed == 0).ok_or(NO_MEMORY)
 }
 
-pub fn open(win: &Win, is_resume: bool) -> Result<()> {
-    let is_together = win.memory.has_lines() && is_on_this_host(&win.comm);
+fn is_together(win: &Win) -> bool {
+    win.memory.has_lines() && is_on_this_host(&win.comm)
+}
+
+/// Gives the memory the pages that it keeps for this launch.
+pub fn place(win: &Win, is_resume: bool) -> Result<()> {
     win.memory.note_restored();
+    if is_together(win) && win.size() > 1 { share(win, is_resume) } else { Ok(()) }
+}
+
+pub fn open(win: &Win) -> Result<()> {
+    let is_together = is_together(win);
     win.locks.set(None);
     win.data.set(None);
     if !is_together {
         let mut word: Word = 0;
         let locks = endless_epoch(|new| real::Win_allocate(8, 8, Info::engine_null(), &win.comm, &mut word, new))?;
         win.locks.set(Some((locks, word)));
-    } else if win.size() > 1 {
-        share(win, is_resume)?;
     }
     if !is_together || win.parts.is_empty() {
         win.data.set(Some(expose(win)?));

@@ -101,7 +101,9 @@ impl File {
         }
         let (individual, shared) = (FilePointer::default(), FilePointer::default());
         individual.is_used.set(mode & abi::MODE_APPEND != 0);
-        shared.is_used.set(mode & abi::MODE_APPEND != 0 && comm.rank == 0);
+        // A file system may have no shared pointers, and a checkpoint must not ask for one then.
+        let has_shared = || real::File_get_position_shared(real, &mut 0i64).is_ok();
+        shared.is_used.set(mode & abi::MODE_APPEND != 0 && comm.rank == 0 && has_shared());
         Self {
             real: Cell::new(real),
             comm,

@@ -4,6 +4,7 @@ use crate::harness::*;
 
 on_both_mpis! {
     file_views = windows,
+    file_modes = windows,
     rolled_back_after_a_crash,
 }
 

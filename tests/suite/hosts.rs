@@ -7,6 +7,7 @@ on_both_mpis! {
     resumes_on_other_hosts,
     a_window_is_spread_over_hosts,
     a_shared_window_is_not_spread,
+    a_shared_communicator_is_not_spread,
     embedded_store_is_refused_at_init,
 }
 
@@ -127,11 +128,19 @@ fn a_window_is_spread_over_hosts(mpi: Mpi) {
 }
 
 fn a_shared_window_is_not_spread(mpi: Mpi) {
-    let job = Job::new(mpi, "mpi_c/shared_window.c").stops(0);
+    is_not_spread(mpi, "mpi_c/shared_window.c", "shared-memory window");
+}
+
+fn a_shared_communicator_is_not_spread(mpi: Mpi) {
+    is_not_spread(mpi, "hosts/shared_communicator.c", "it shared a host with rank");
+}
+
+fn is_not_spread(mpi: Mpi, program: &str, reason: &str) {
+    let job = Job::new(mpi, program).stops(0);
     let Some(cluster) = Cluster::new(&job, "10.71.1", ["alder", "birch"]) else { return };
     let launch = |placement| cluster.launch(placement, &["--kvdb", &Cluster::url()]);
     cluster.stop(launch("alder:2"));
-    launch("alder:1,birch:1").wait().expect_failure().expect_stderr("shared-memory window");
+    launch("alder:1,birch:1").wait().expect_failure().expect_stderr(reason);
     assert_eq!(launch("birch:2").wait().expect_status(0).resumed_from(), [1]);
 }
 

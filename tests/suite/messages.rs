@@ -21,6 +21,7 @@ on_both_mpis! {
     cancelled_receives = windows,
     freed_requests = windows,
     wait_and_test = windows,
+    mixed_waitall = windows,
     generalized_requests = windows,
     nonblocking_exchange = windows,
     large_counts = windows,

@@ -8,6 +8,7 @@ on_both_mpis! {
     shared = epochs,
     dynamic = epochs,
     contended_counter,
+    window_objects = windows,
     shared_window = windows_on_four_ranks,
 }
 

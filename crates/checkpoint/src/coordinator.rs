@@ -172,6 +172,7 @@ impl Coordinator {
             attempt.session.stop_serving();
             attempt.mpi.close_objects();
             attempt.session.close();
+            attempt.session.launch.release_directory();
             attempt.mpi.shut_down(STOPPED);
         }
         attempt.pause.release(attempt.mpi);

@@ -32,7 +32,7 @@ pub use checkpoints::Checkpoint;
 pub use error::Error;
 pub use job::{Job, JobState};
 pub use layout::{Directory, FORMAT};
-pub use lock::{Lock, Owner};
+pub use lock::{Lock, Owner, unlock};
 pub use manifest::{Manifest, RankData};
 pub use runtime::runtime_name;
 

@@ -1,6 +1,6 @@
 //! Whether a job is running in a directory.
 //!
-//! Rank R holds a lock on byte R of the lock file for as long as it lives. So each rank of a second
+//! Rank R holds a lock on byte R of the lock file until it exits or stops. So each rank of a second
 //! launch finds out by itself, before its program runs, and a rank that outlived its job counts too.
 //!
 //! Rank 0 also writes who it is into the file. Where the file system has no locks, that is all there
@@ -8,7 +8,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -71,8 +71,17 @@ enum Answer {
 
 /// Takes (`F_OFD_SETLK`) or tests (`F_OFD_GETLK`) the lock of one rank, or of all.
 fn ask(file: &File, command: i32, rank: Option<u32>) -> io::Result<Answer> {
+    control(file.as_fd(), command, libc::F_WRLCK, rank)
+}
+
+/// Ends the claim of a [`Lock`]'s descriptor, and of all its copies.
+pub fn unlock(lock: BorrowedFd<'_>) {
+    let _ends_with_the_process_anyway = control(lock, libc::F_OFD_SETLK, libc::F_UNLCK, None);
+}
+
+fn control(file: BorrowedFd<'_>, command: i32, kind: i32, rank: Option<u32>) -> io::Result<Answer> {
     let mut range = libc::flock {
-        l_type: libc::F_WRLCK as i16,
+        l_type: kind as i16,
         l_whence: libc::SEEK_SET as i16,
         l_start: rank.unwrap_or(0).into(),
         l_len: rank.is_some().into(),

@@ -15,6 +15,8 @@ const DEFAULTS: &[&CStr] = &[
     c"OMPI_MCA_mpi_leave_pinned_pipeline=0",
     c"FI_MR_CACHE_MAX_COUNT=0",
     c"FI_MR_CACHE_MONITOR=disabled",
+    // This component keeps writes at the shared file pointer in files of its own, which a checkpoint would miss.
+    c"OMPI_MCA_sharedfp=^individual",
 ];
 
 /// Code that the user put into the program does not belong in the engine.

@@ -1,6 +1,6 @@
 //! What a rank knows about its launch once MPI is up, whether it was started or restored.
 
-use std::os::fd::{IntoRawFd, RawFd};
+use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -48,6 +48,12 @@ impl Launch {
             Address::Redis { password: Some(password), .. } => vec![self.lock, password],
             _ => vec![self.lock],
         }
+    }
+
+    /// For a rank that has stopped. A launcher may return when the first rank exits, and the job must not look running then.
+    pub fn release_directory(&self) {
+        // SAFETY: the launch's descriptors stay open until the process ends.
+        stillpoint_directory::unlock(unsafe { BorrowedFd::borrow_raw(self.lock) });
     }
 }
 

@@ -1,4 +1,6 @@
 //! MPI-IO: opening and closing files, and their properties.
+//!
+//! ROMIO has one lock for all files, and holds it through a collective. A call that takes it must not hold ours.
 
 pub mod access;
 pub mod view;
@@ -69,7 +71,8 @@ fn delete_closed(file: &File) -> Result<()> {
 }
 
 pub fn delete(name: Pointer<u8>, hints: Option<&Object<Info>>) -> Result<()> {
-    real::File_delete(name.text()?, Info::copy_of(hints).to_engine()?.0)
+    let (name, hints) = (name.text()?, Info::copy_of(hints).to_engine()?);
+    gate::unlocked(|| real::File_delete(name, hints.0))
 }
 
 pub fn set_size(file: &Object<File>, size: i64) -> Result<()> {
@@ -104,7 +107,7 @@ pub fn set_info(file: &Object<File>, hints: Option<&Object<Info>>) -> Result<()>
 
 pub fn get_info(file: &Object<File>, new: Pointer<Handle>) -> Result<()> {
     new.check()?;
-    new.write(Info::made_by(|made| real::File_get_info(file.real.get(), made))?.give())
+    new.write(Info::made_by(|made| gate::unlocked(|| real::File_get_info(file.real.get(), made)))?.give())
 }
 
 pub fn set_atomicity(file: &Object<File>, flag: i32) -> Result<()> {

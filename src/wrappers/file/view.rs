@@ -74,7 +74,7 @@ fn require_random_access(file: &File) -> Result<()> {
 pub fn seek(file: &Object<File>, offset: i64, whence: i32) -> Result<()> {
     require_random_access(file)?;
     file.individual.is_used.set(true);
-    real::File_seek(file.real.get(), offset, whence)
+    gate::unlocked(|| real::File_seek(file.real.get(), offset, whence))
 }
 
 pub fn seek_shared(file: &Object<File>, offset: i64, whence: i32) -> Result<()> {
@@ -95,7 +95,7 @@ pub fn shared_position(file: &Object<File>, offset: Pointer<i64>) -> Result<()> 
 /// Neither library ever calls the functions, so they need no way back to the program.
 pub fn register_representation(name: Pointer<u8>, read: Word, write: Word, extent: Word, state: Word) -> Result<()> {
     let name = name.text()?;
-    real::Register_datarep(name, read, write, extent, state)?;
+    gate::unlocked(|| real::Register_datarep(name, read, write, extent, state))?;
     REPRESENTATIONS.borrow_mut().push((name.to_owned(), [read, write, extent, state]));
     Ok(())
 }

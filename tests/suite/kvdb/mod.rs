@@ -149,6 +149,7 @@ fn a_drain_that_times_out_names_who_held_it_up(mpi: Mpi) {
     let mut running = job.start();
     let window = running.await_window();
     let refused = running.checkpoint(&window, Then::Stop).expect_failure();
+    running.await_stderr("checkpoint 1 failed");
     for outcome in [refused, running.so_far()] {
         outcome
             .expect_stderr("--drain-timeout")
