@@ -139,7 +139,9 @@ pub fn at_exit() {
 
 /// Ends the whole job with a message.
 pub fn abort(message: &str, status: i32) -> ! {
-    eprintln!("stillpoint: rank {}: {message}", JOB.rank.get());
+    // In one piece, since many ranks may fail at once.
+    let line = format!("stillpoint: rank {}: {message}\n", JOB.rank.get());
+    eprint!("{line}");
     abort_silently(status)
 }
 

@@ -1,7 +1,7 @@
 //! `MPI_Comm_idup`. Until the new communicator's gid has arrived, its rank has not reached its targets.
 //!
-//! An intercommunicator's gid comes as a message from one of its leaders. No single nonblocking collective reaches both
-//! groups, and MPICH can livelock if a merged communicator is duplicated alongside.
+//! The gid comes as a message from the leader. A nonblocking broadcast on the parent would race with the collectives that
+//! Open MPI's duplication starts there as it goes, and would not reach both groups of an intercommunicator.
 
 use super::control;
 use crate::abi::{Real, Status};
@@ -9,9 +9,9 @@ use crate::engine::real;
 use crate::error::{Error, Result};
 use crate::gate::Gated;
 use crate::thread::LEDGER;
-use crate::virtual_id::comm::{proposed_gid, return_errors};
+use crate::virtual_id::comm::{Shape, proposed_gid, return_errors};
 use crate::virtual_id::request::{self, Operation, status_of};
-use crate::virtual_id::{Comm, Datatype, Object, Ref, Request};
+use crate::virtual_id::{Comm, Members, Object, Ref, Request};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -30,40 +30,32 @@ static ARRIVED: Gated<RefCell<BTreeMap<Occasion, i64>>> = Gated(RefCell::new(BTr
 struct Duplication {
     _parent: Ref<Comm>,
     new: Ref<Comm>,
-    /// Boxed, since the engine writes to it.
-    gid: Box<Cell<i64>>,
-    /// Until an intercommunicator's gid has come.
+    gid: Cell<i64>,
+    /// Until the gid has come.
     awaited: Cell<Option<Occasion>>,
-    steps: RefCell<Vec<Real>>,
+    /// The engine's request, until it is complete.
+    engine: Cell<Option<Real>>,
     result: Cell<Result<()>>,
 }
 
 /// Starts to duplicate `parent` into `new`, inside a critical section on `parent`.
 pub fn start(parent: &'static Object<Comm>, new: Ref<Comm>) -> Result<Ref<Request>> {
-    let (gid, awaited) = (Box::new(Cell::new(proposed_gid(&parent.shape))), Cell::new(None));
+    let mut engine = Real::default();
+    real::Comm_idup(parent, new.engine.as_ptr() as usize, &mut engine)?;
+    let Shape { local, remote, .. } = &parent.shape;
+    let (gid, occasion) = (proposed_gid(&parent.shape), (parent.gid(), parent.clock().map_or(0, Clock::count)));
+    let is_leader = parent.rank == 0 && remote.as_ref().is_none_or(|remote| local.get(0) < remote.get(0));
+    let mut others = local.iter().skip(1).chain(remote.iter().flat_map(Members::iter));
+    let told =
+        if is_leader { others.try_for_each(|to| control::send(to, control::GID, &(occasion, gid))) } else { Ok(()) };
     let duplication = Duplication {
         _parent: parent.share(),
         new,
-        gid,
-        awaited,
-        steps: RefCell::default(),
-        result: Cell::new(Ok(())),
+        gid: Cell::new(gid),
+        awaited: Cell::new((!is_leader).then_some(occasion)),
+        engine: Cell::new(Some(engine)),
+        result: Cell::new(told),
     };
-    let (new, gid, int64) =
-        (duplication.new.engine.as_ptr() as usize, duplication.gid.as_ptr() as usize, Datatype::int64());
-    duplication.step(|request| real::Comm_idup(parent, new, request));
-    duplication.result.get()?;
-    match &parent.shape.remote {
-        None => duplication.step(|request| real::Ibcast(gid, 1, int64, 0, parent, request)),
-        Some(remote) => {
-            let (local, occasion) = (&parent.shape.local, (parent.gid(), parent.clock().map_or(0, Clock::count)));
-            duplication.awaited.set(Some(occasion));
-            if parent.rank == 0 && local.get(0) < remote.get(0) {
-                let tell = |member| control::send(member, control::GID, &(occasion, duplication.gid.get()));
-                duplication.record(local.iter().chain(remote.iter()).try_for_each(tell));
-            }
-        }
-    }
     LEDGER.hold();
     UNFINISHED.fetch_add(1, SeqCst);
     let request = Request::own(parent.handle(), duplication);
@@ -84,13 +76,11 @@ pub fn poll_all() {
 }
 
 impl Duplication {
-    fn step(&self, start: impl FnOnce(&mut Real) -> Result<()>) {
-        let mut request = Real::default();
-        self.record(start(&mut request).map(|()| self.steps.borrow_mut().push(request)));
-    }
-
-    fn record(&self, result: Result<()>) {
-        self.result.set(self.result.get().and(result));
+    fn engine_is_done(&self) -> bool {
+        let Some(mut engine) = self.engine.get() else { return true };
+        let status = request::test(&mut engine);
+        self.engine.set(status.is_none().then_some(engine));
+        status.inspect(|status| self.result.set(self.result.get().and(Error::check(status.error)))).is_some()
     }
 
     fn has_gid(&self) -> bool {
@@ -111,9 +101,7 @@ impl Duplication {
 
 impl Operation for Duplication {
     fn poll(&self) -> Option<Status> {
-        let finish = |step: &mut Real| request::test(step).map(|status| self.record(Error::check(status.error)));
-        self.steps.borrow_mut().retain_mut(|step| finish(step).is_none());
-        (self.steps.borrow().is_empty() && self.has_gid()).then(|| {
+        (self.engine_is_done() && self.has_gid()).then(|| {
             let result = self.result.get().and_then(|()| self.register());
             LEDGER.unhold();
             UNFINISHED.fetch_sub(1, SeqCst);

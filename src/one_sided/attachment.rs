@@ -23,6 +23,10 @@ pub fn is_on_this_host(comm: &Comm) -> bool {
     comm.shape.local.iter().all(|member| host.contains(&member))
 }
 
+pub fn allows_gaps(hints: &Info) -> bool {
+    hints.get(c"alloc_shared_noncontig").as_deref() == Some(c"true")
+}
+
 /// Lays the window out, and makes it. `own.base` counts only where the program supplies the memory.
 pub fn create(comm: Ref<Comm>, flavor: i32, mut own: Part, hints: Info) -> Result<Win> {
     let is_together = is_on_this_host(&comm);
@@ -36,8 +40,7 @@ pub fn create(comm: Ref<Comm>, flavor: i32, mut own: Part, hints: Info) -> Resul
             Vec::from_iter((members == 1).then_some(Part { size, ..own })),
         )
     } else if is_together {
-        let may_pad =
-            flavor != abi::WIN_FLAVOR_SHARED || hints.get(c"alloc_shared_noncontig").as_deref() == Some(c"true");
+        let may_pad = flavor != abi::WIN_FLAVOR_SHARED || allows_gaps(&hints);
         let (memory, parts) = lay_out(&comm, own, may_pad)?;
         own = parts[comm.rank as usize];
         (memory, parts)

@@ -6,7 +6,8 @@ use crate::abi::{self, Handle, Real};
 use crate::engine::real;
 use crate::error::Result;
 use std::cell::RefCell;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsString};
+use std::os::unix::ffi::OsStringExt;
 
 #[derive(Default, Clone)]
 pub struct Info {
@@ -72,12 +73,27 @@ impl Info {
         for index in 0..keys {
             let (mut key, mut value) = ([0u8; abi::MAX_INFO_KEY as usize + 1], [0u8; abi::MAX_INFO_VAL as usize + 1]);
             real::Info_get_nthkey(engine, index, &mut key)?;
-            real::Info_get(engine, &key[..], abi::MAX_INFO_VAL - 1, &mut value, &mut found)?;
             let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default();
-            info.set(text(&key), text(&value));
+            let own = own_command_line(text(&key));
+            if own.is_none() {
+                real::Info_get(engine, &key[..], abi::MAX_INFO_VAL - 1, &mut value, &mut found)?;
+            }
+            info.set(text(&key), own.as_deref().unwrap_or(text(&value)));
         }
         Ok(info)
     }
+}
+
+/// The launcher's command line is that of `stillpoint run`, and may hold a password that must stay out of our memory.
+fn own_command_line(key: &CStr) -> Option<CString> {
+    let words = || std::env::args_os().map(OsString::into_vec);
+    let mut text = match key.to_bytes() {
+        b"command" => words().next()?,
+        b"argv" => words().skip(1).collect::<Vec<_>>().join(&b' '),
+        _ => return None,
+    };
+    text.truncate(abi::MAX_INFO_VAL as usize - 1);
+    CString::new(text).ok()
 }
 
 /// An info object of the engine's, for the length of one call.

@@ -63,7 +63,10 @@ impl Members {
 
     /// The members of an engine's communicator.
     pub fn local(comm: Real) -> Result<Self> {
-        EngineGroup::made_by(|group| real::Comm_group(comm, group))?.members()
+        // MPICH 5.0 gives a grid that is smaller than its parent the whole group of the parent.
+        let mut size = 0i32;
+        real::Comm_size(comm, &mut size)?;
+        Ok(EngineGroup::made_by(|group| real::Comm_group(comm, group))?.members()?.iter().take(size as usize).collect())
     }
 
     pub fn remote(comm: Real) -> Result<Self> {

@@ -57,6 +57,8 @@ macro_rules! each_table {
 /// Learns the program's predefined handles. Called once, before any is looked up.
 pub fn load() {
     each_table!(load);
+    #[cfg(feature = "mpich")]
+    topology::Weights::tell_fortran();
 }
 
 /// Learns the predefined handles of a newly booted engine.

@@ -129,6 +129,18 @@ impl Weights {
     fn in_engine(self) -> Word {
         self.read(crate::engine::symbol)
     }
+
+    /// MPICH 4's `mpi_f08` reads them from variables that `MPI_Init` sets, and the idle library never runs that.
+    pub fn tell_fortran() {
+        for (name, weights) in
+            [(c"MPIR_C_MPI_UNWEIGHTED", Self::Unweighted), (c"MPIR_C_MPI_WEIGHTS_EMPTY", Self::Empty)]
+        {
+            if let Some(variable) = crate::engine::program_symbol(name) {
+                // SAFETY: MPICH defines it as `int *`, and no call has read it yet.
+                unsafe { *(variable as *mut Word) = weights.in_program() };
+            }
+        }
+    }
 }
 
 #[cfg(feature = "openmpi")]

@@ -88,7 +88,7 @@ program bindings
         subroutine window() bind(C)
         end subroutine
     end interface
-    HANDLE(MPI_Comm) :: comm, copy
+    HANDLE(MPI_Comm) :: comm, copy, graph
     HANDLE(MPI_Group) :: world, alone
     HANDLE(MPI_Op) :: op
     HANDLE(MPI_Info) :: info
@@ -115,6 +115,7 @@ program bindings
     call MPI_Comm_set_attr(comm, keyval, 2_MPI_ADDRESS_KIND**40, code)
     call MPI_Comm_group(comm, world, code)
     call MPI_Group_incl(world, 1, [other], alone, code)
+    call MPI_Dist_graph_create(MPI_COMM_WORLD, 1, [rank], [1], [other], MPI_UNWEIGHTED, MPI_INFO_NULL, .false., graph, code)
     call MPI_Info_create(info, code)
     call MPI_Info_set(info, 'colour', 'teal', code)
 
@@ -156,6 +157,8 @@ program bindings
         call MPI_Group_size(alone, members, code)
         call MPI_Info_get(info, 'colour', len(text), text, found, code)
         CHECK(members == 1 .and. found .and. text == 'teal')
+        call MPI_Dist_graph_neighbors_count(graph, members, which, found, code)
+        CHECK(members == 1 .and. which == 1 .and. .not. found)
         round = round + 1
     end do
     call MPI_Finalize(code)

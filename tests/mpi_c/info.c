@@ -30,6 +30,8 @@ static const char *hint_of(MPI_Comm comm, const char *key) {
 
 int main(void) {
     start();
+    /* The launcher knows only the command line of `stillpoint run`. */
+    CHECK(strstr(value_of(MPI_INFO_ENV, "argv"), "run") == NULL);
     const char *hint = "mpi_assert_no_any_source";
     EACH_CYCLE(cycle) {
         MPI_Info info, copy, hints;

@@ -6,6 +6,7 @@ on_both_mpis! {
     groups = windows_on_four_ranks,
     communicators = windows_on_four_ranks,
     comm_idup = windows_on_four_ranks,
+    threaded_idups = windows_on_four_ranks,
     many_idups = windows_on_four_ranks,
     intercommunicators = windows_on_four_ranks,
     cartesian = windows_on_four_ranks,

@@ -111,7 +111,9 @@ pub fn shared_query(win: &Object<Win>, rank: i32, size: Pointer<i64>, unit: Coun
         _ if rank == win.comm.rank => win.own,
         _ => nothing,
     };
-    size.write(part.size).and(unit.write(part.unit)).and(base.write(part.base))
+    // As the libraries have it, since programs test for it.
+    let has_address = part.size != 0 || (cfg!(feature = "openmpi") && !attachment::allows_gaps(&win.hints));
+    size.write(part.size).and(unit.write(part.unit)).and(base.write(if has_address { part.base } else { 0 }))
 }
 
 pub fn group(win: &Object<Win>, group: Pointer<Handle>) -> Result<()> {
