@@ -80,6 +80,15 @@ fn tell(awaited: &Awaited) {
     Thread::current().caller.waits_for(awaited.gid, awaited.ranks.as_deref().map_or(Peers::Unknown, Peers::Ranks));
 }
 
+/// Runs a constructor that blocks until `ranks` make it too, although no clock draws them on.
+pub fn meeting<R>(ranks: &[WorldRank], construct: impl FnOnce() -> R) -> R {
+    let caller = &Thread::current().caller;
+    caller.waits_for(None, Peers::Ranks(ranks));
+    let made = construct();
+    caller.waits_for(None, Peers::None);
+    made
+}
+
 /// A test or a probe of the program's found nothing.
 #[inline(always)]
 pub fn polled_in_vain() {

@@ -7,11 +7,11 @@ use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
 use crate::job::{JOB, service_tag};
-use crate::messaging::{duplication, section};
+use crate::messaging::{duplication, section, wait};
 use crate::virtual_id::comm::{Shape, duplicate, free_in_engine};
 use crate::virtual_id::errhandler::HandlesErrors;
 use crate::virtual_id::{Comm, Errhandler, Group, Info, Kind, Members, Object, Ref};
-use stillpoint_protocol::{Clock, Gid};
+use stillpoint_protocol::{Clock, Gid, WorldRank};
 
 fn errhandler_of(comm: &Comm) -> Ref<Errhandler> {
     comm.errhandler().borrow().clone()
@@ -102,12 +102,8 @@ fn from_group(members: &Members, tag: i32, errhandler: Ref<Errhandler>, on_one_h
     if members.own_rank().is_none() {
         return Ok(Comm::null());
     }
-    construct(
-        None,
-        errhandler,
-        |_| on_one_host,
-        |new| real::Comm_create_group(JOB.service.get(), members.to_engine()?.0, tag, new),
-    )
+    let make = |new: &mut Real| real::Comm_create_group(JOB.service.get(), members.to_engine()?.0, tag, new);
+    wait::meeting(&Vec::from_iter(members.iter()), || construct(None, errhandler, |_| on_one_host, make))
 }
 
 pub fn split(parent: &Object<Comm>, color: i32, key: i32, new: Pointer<Handle>) -> Result<()> {
@@ -144,7 +140,8 @@ pub fn create_inter(
     }
     let tag = service_tag::for_constructor(gid, tag);
     let make = |new: &mut Real| real::Intercomm_create(local, leader, JOB.service.get(), peer, tag, new);
-    new.write(construct(local.clock(), errhandler_of(local), |_| false, make)?)
+    let create = || construct(local.clock(), errhandler_of(local), |_| false, make);
+    new.write(if local.rank == leader { wait::meeting(&[WorldRank(peer as u32)], create) } else { create() }?)
 }
 
 pub fn merge(inter: &Object<Comm>, high: i32, new: Pointer<Handle>) -> Result<()> {
@@ -191,7 +188,11 @@ pub fn create_inter_from_groups(
         free_in_engine(intra);
         made
     };
-    give_with_hints(construct(None, Errhandler::or_fatal(errhandler), |_| false, make)?, hints, new)
+    let mut everyone = Vec::from_iter(local.members.iter().chain(remote.members.iter()));
+    // Both sides must name the meeting alike.
+    everyone.sort_unstable();
+    let made = wait::meeting(&everyone, || construct(None, Errhandler::or_fatal(errhandler), |_| false, make));
+    give_with_hints(made?, hints, new)
 }
 
 fn give_with_hints(comm: Handle, hints: Option<&Object<Info>>, new: Pointer<Handle>) -> Result<()> {

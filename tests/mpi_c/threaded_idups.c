@@ -3,7 +3,14 @@
 
 #include "communicator.h"
 
-enum { THREADS = 3, COPIES = 4 };
+enum { THREADS = 3 };
+
+/* Open MPI itself can hang with more than one. */
+#ifdef OPEN_MPI
+enum { COPIES = 1 };
+#else
+enum { COPIES = 4 };
+#endif
 
 static void *make_copies(void *parent) {
     MPI_Comm copies[COPIES];

@@ -8,6 +8,7 @@ on_both_mpis! {
     comm_free_order = four_cycles,
     comm_self = four_cycles,
     comm_create_group = four_cycles,
+    threads_create_groups = windows,
     issend_ibarrier = four_cycles,
     freed_communicator = four_cycles,
     short_lived_pair,
