@@ -52,7 +52,8 @@ fn lammps() {
 #[test]
 fn lammps_killed_after_checkpoints() {
     let job = || {
-        let job = lammps_job();
+        // On a slow disk, the program could end while a checkpoint is written in the background.
+        let job = lammps_job().options(["--write", "foreground"]);
         // Otherwise the log stays in its buffer, and a resume has nothing to roll back.
         job.write("in.lj", job.read("in.lj").replace("thermo_modify", "thermo_modify flush yes"));
         job
