@@ -23,6 +23,16 @@ fn timings(outcome: &Outcome) -> Vec<Timing> {
     outcome.stdout.lines().filter_map(parse).collect()
 }
 
+fn are_alike(distance: f64, other: f64) -> bool {
+    (distance / other).ln().abs() < 0.2
+}
+
+/// Distances come in clusters, and their median can lie between two.
+fn commonest(distances: &[f64]) -> f64 {
+    let neighbours = |distance: &f64| distances.iter().filter(|&&other| are_alike(*distance, other)).count();
+    distances.iter().copied().step_by(20).max_by_key(neighbours).expect("the program prints timings")
+}
+
 pub fn calls(mpi: &Mpi) {
     let mut job = Job::new(mpi.clone(), "../benches/cost/calls.c");
     job = job.launcher_options(["--bind-to", "core"]);
@@ -34,18 +44,18 @@ pub fn calls(mpi: &Mpi) {
         job.write("go", "");
         [native, fresh, job.run(&[]).expect_status(0).expect_stderr("resumed")].each_ref().map(timings)
     };
-    let launches: Vec<[Vec<Timing>; 3]> = (0..LAUNCHES).map(launch_all).collect();
-    let usual = launches.iter().flatten().flatten().map(|timing| timing.distance).collect::<Samples>().median();
+    let launches: Vec<[Vec<Timing>; 3]> = (0..8 * LAUNCHES).map(launch_all).collect();
+    let usual = commonest(&Vec::from_iter(launches.iter().flatten().flatten().map(|timing| timing.distance)));
     let first = &launches[0][0];
     let names = first.iter().take(1).chain(first[1..].iter().take_while(|timing| timing.name != first[0].name));
     header(&["Call", "Native, ns", "Stillpoint, ns", "Ratio", "Ratio after a resume"]);
     for Timing { name, .. } in names {
-        let is_comparable = |timing: &&Timing| timing.name == *name && (timing.distance / usual).ln().abs() < 0.3;
+        let is_comparable = |timing: &&Timing| timing.name == *name && are_alike(timing.distance, usual);
         let median =
             |all: &[Timing]| all.iter().filter(is_comparable).map(|it| it.nanoseconds).collect::<Samples>().median();
         let [native, fresh, resumed]: [Samples; 3] =
             std::array::from_fn(|way| launches.iter().map(|launch| median(&launch[way])).collect());
-        let [theirs, ours] = [&native, &fresh].map(|samples| samples.against(&native, |value, _| value).median());
+        let [theirs, ours] = [&native, &fresh].map(|samples| samples.against(samples, |value, _| value).median());
         let [fresh, resumed] = [fresh, resumed].map(|samples| samples.over(&native).show(2));
         println!("| {name} | {theirs:.1} | {ours:.1} | {fresh} | {resumed} |");
     }
