@@ -111,17 +111,16 @@ fn waiting_in_finalize(mpi: Mpi) {
     assert!(window.closed_by().is_disjoint(&window.opened_by()));
 }
 
-fn churn(mpi: Mpi, ranks: u32, cycles: u32) {
-    let job = Job::new(mpi, "mpi_c/communicator_churn.c").ranks(ranks).args([cycles.to_string()]);
+/// On 2 ranks, because with more ranks than cores a cycle takes a millisecond, natively too.
+fn churn(mpi: Mpi, cycles: u32) {
+    let job = Job::new(mpi, "mpi_c/communicator_churn.c").args([cycles.to_string()]);
     job.time_limit(Duration::from_secs(600)).run(&[]).expect_status(0);
 }
 
 fn communicator_churn(mpi: Mpi) {
-    churn(mpi, 2, 50_000);
+    churn(mpi, 50_000);
 }
 
 fn soak_a_million_communicators(mpi: Mpi) {
-    // MPICH never yields in a blocking call, so with more ranks than cores each cycle would take a time slice.
-    let ranks = if mpi.abi == Abi::Mpich { 2 } else { 6 };
-    churn(mpi, ranks, 1_000_000);
+    churn(mpi, 1_000_000);
 }
