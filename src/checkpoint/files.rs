@@ -45,9 +45,7 @@ pub fn save() -> std::result::Result<(), String> {
 
 fn save_pointers(file: &File) -> Result<()> {
     let (mut individual, mut shared) = (0i64, 0i64);
-    // There is no position in an empty view, and the libraries divide by its size to find one.
-    let is_empty = file.view.borrow().as_ref().is_some_and(|view| view.pattern.size() == Ok(0));
-    if file.individual.is_used.get() && !is_empty {
+    if file.individual.is_used.get() && !file.has_empty_view() {
         real::File_get_position(file.real.get(), &mut individual)?;
     }
     if file.shared.is_used.get() {

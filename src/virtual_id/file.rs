@@ -130,6 +130,11 @@ impl File {
         self.mode & mode != 0
     }
 
+    /// There is no position in such a view, and the libraries divide by its size to find one.
+    pub fn has_empty_view(&self) -> bool {
+        self.view.borrow().as_ref().is_some_and(|view| view.pattern.size() == Ok(0))
+    }
+
     pub fn apply_view(&self, view: &View, hints: &Info) -> Result<()> {
         let (View { displacement, element, pattern, representation }, hints) = (view, hints.to_engine()?);
         crate::gate::unlocked(|| {

@@ -1,14 +1,7 @@
 /* Files that are appended to, sequential or atomic, with accesses at the shared pointer and reads pending. */
-#include "check.h"
+#include "files.h"
 
 enum { PREFIX = 5, MOST_ENTRIES = 64 };
-
-static MPI_File open_file(const char *name, int mode) {
-    MPI_File file;
-    CHECK_EQ(MPI_File_open(MPI_COMM_WORLD, name, mode, MPI_INFO_NULL, &file), MPI_SUCCESS);
-    MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
-    return file;
-}
 
 static void write_numbers(const char *name, int count) {
     FILE *file = fopen(name, "w");
@@ -47,9 +40,9 @@ int main(void) {
     if (rank == 0) write_numbers("appended", PREFIX);
     if (rank == 0) write_numbers("input", MOST_ENTRIES);
     MPI_Barrier(MPI_COMM_WORLD);
-    MPI_File appended = open_file("appended", MPI_MODE_WRONLY | MPI_MODE_APPEND);
-    MPI_File stream = open_file("stream", MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_SEQUENTIAL);
-    MPI_File input = open_file("input", MPI_MODE_RDWR);
+    MPI_File appended = open_file("appended", MPI_MODE_WRONLY | MPI_MODE_APPEND, MPI_INFO_NULL);
+    MPI_File stream = open_file("stream", MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_SEQUENTIAL, MPI_INFO_NULL);
+    MPI_File input = open_file("input", MPI_MODE_RDWR, MPI_INFO_NULL);
     char before[32], after[32];
     int cycles = 0;
     MPI_File_set_atomicity(input, 1);
@@ -57,15 +50,13 @@ int main(void) {
     get_buffer_size(input, before, sizeof before);
     EACH_CYCLE(cycle) {
         int entry = cycle * size + rank, later = PREFIX + entry, heard = -1, is_atomic, mode;
-        MPI_Offset position;
         MPI_Request requests[2];
         MPI_File_iwrite_shared(stream, &entry, 1, MPI_INT, &requests[0]);
         MPI_File_iread(input, &heard, 1, MPI_INT, &requests[1]);
         window();
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
         CHECK_EQ(heard, cycle);
-        MPI_File_get_position(appended, &position);
-        CHECK_EQ(position, PREFIX * sizeof(int));
+        CHECK_EQ(position_in(appended), PREFIX * sizeof(int));
         MPI_File_write_shared(appended, &later, 1, MPI_INT, MPI_STATUS_IGNORE);
         MPI_File_get_atomicity(input, &is_atomic);
         CHECK(is_atomic);

@@ -1,20 +1,7 @@
 /* A view, both pointers, and nonblocking and split accesses, pending at a checkpoint. */
-#include "payload.h"
+#include "files.h"
 
 enum { ROW = 1000, HEADER = 64 };
-
-static MPI_Offset position(MPI_File file) {
-    MPI_Offset found;
-    MPI_File_get_position(file, &found);
-    return found;
-}
-
-static MPI_File create(const char *name, int mode) {
-    MPI_File file;
-    CHECK_EQ(MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_CREATE | MPI_MODE_EXCL | mode, MPI_INFO_NULL, &file), MPI_SUCCESS);
-    MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
-    return file;
-}
 
 /* Rows alternate between the ranks. */
 static void check_rows(int rows) {
@@ -31,15 +18,9 @@ static void check_rows(int rows) {
 
 int main(void) {
     start();
-    MPI_File rows = create("rows", MPI_MODE_RDWR), log = create("log", MPI_MODE_RDWR);
-    MPI_File scratch = create("scratch", MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE);
-    MPI_Datatype row, stripe;
-    MPI_Type_contiguous(ROW, MPI_INT, &row);
-    MPI_Type_create_resized(row, 0, size * ROW * sizeof(int), &stripe);
-    MPI_Type_commit(&stripe);
-    MPI_File_set_view(rows, HEADER + rank * ROW * sizeof(int), MPI_INT, stripe, "native", MPI_INFO_NULL);
-    MPI_Type_free(&stripe);
-    MPI_Type_free(&row);
+    MPI_File rows = create("rows", MPI_MODE_RDWR, MPI_INFO_NULL), log = create("log", MPI_MODE_RDWR, MPI_INFO_NULL);
+    MPI_File scratch = create("scratch", MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL);
+    interleave(rows, HEADER, ROW);
     int written = 0, cycles = 0;
     EACH_CYCLE(cycle) {
         int *first = payload(written++, ROW), *second = payload(written++, ROW), *third = payload(written++, ROW);
@@ -53,7 +34,7 @@ int main(void) {
         window();
         MPI_File_write_all_end(rows, second, &status);
         CHECK_EQ(count_of(&status, MPI_INT), ROW);
-        CHECK_EQ(position(rows), (written - 1) * ROW);
+        CHECK_EQ(position_in(rows), (written - 1) * ROW);
         MPI_File_iwrite(rows, third, ROW, MPI_INT, &requests[1]);
         window();
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);

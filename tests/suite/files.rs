@@ -5,6 +5,7 @@ use crate::harness::*;
 on_both_mpis! {
     file_views = windows,
     file_modes = windows,
+    overlapping_file_collectives = windows,
     rolled_back_after_a_crash,
 }
 

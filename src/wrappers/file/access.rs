@@ -1,14 +1,14 @@
 //! Reading and writing: blocking, nonblocking and split.
 
-use crate::abi::{self, Handle, Real, Status, Word};
+use super::transfer::{self, Start};
+use super::view;
+use crate::abi::{self, Handle, Status, Word};
 use crate::argument::{Pointer, Statuses};
 use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
 use crate::messaging::{counted, section};
-use crate::virtual_id::request::{self, Operation};
-use crate::virtual_id::{Datatype, File, Kind, Object, Ref, Request};
-use std::cell::Cell;
+use crate::virtual_id::{Datatype, File, Object};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
@@ -33,21 +33,26 @@ enum Coordination {
 struct Access(Direction, Positioning, Coordination);
 
 impl Access {
+    fn is_collective(self) -> bool {
+        self.2 == Coordination::Collective
+    }
+
+    fn note<R>(self, file: &File, result: Result<R>) -> Result<R> {
+        let Self(direction, positioning, _) = self;
+        file.is_dirty.set(file.is_dirty.get() || direction == Direction::Write);
+        match positioning {
+            Positioning::Explicit => {}
+            Positioning::Individual => file.individual.is_used.set(true),
+            // A file system may have no shared pointers, and a checkpoint must not ask for one then.
+            Positioning::Shared => file.shared.is_used.set(file.shared.is_used.get() || result.is_ok()),
+        }
+        result
+    }
+
     /// `call` gets the engine's handle of the file, and must only read descriptors.
     fn run(self, file: &File, call: impl FnOnce(Word) -> Result<()>) -> Result<()> {
-        let Self(direction, positioning, coordination) = self;
-        let work = || {
-            let result = gate::unlocked(|| call(file.real.get()));
-            file.is_dirty.set(file.is_dirty.get() || direction == Direction::Write);
-            match positioning {
-                Positioning::Explicit => {}
-                Positioning::Individual => file.individual.is_used.set(true),
-                // A file system may have no shared pointers, and a checkpoint must not ask for one then.
-                Positioning::Shared => file.shared.is_used.set(file.shared.is_used.get() || result.is_ok()),
-            }
-            result
-        };
-        if coordination == Coordination::Collective { section::run(file.clock(), work) } else { work() }
+        let work = || self.note(file, gate::unlocked(|| call(file.real.get())));
+        if self.is_collective() { transfer::in_turn(file, work) } else { work() }
     }
 
     fn start(
@@ -55,23 +60,11 @@ impl Access {
         file: &Object<File>,
         datatype: &'static Object<Datatype>,
         place: Pointer<Handle>,
-        call: impl FnOnce(Word, &mut Real) -> Result<()>,
+        call: impl Start,
     ) -> Result<()> {
         place.check()?;
-        let mut engine = Request::engine_null();
-        self.run(file, |real| call(real, &mut engine))?;
-        let is_collective = self.2 == Coordination::Collective;
-        let transfer = Transfer {
-            engine: Cell::new(engine),
-            status: Cell::new(None),
-            queued_on: is_collective.then(|| file.handle()),
-            _datatype: datatype.share(),
-        };
-        let request = Request::own(file.handle(), transfer);
-        if is_collective {
-            file.collectives.borrow_mut().push_back(request.clone());
-        }
-        place.write(request.give())
+        let work = || self.note(file, transfer::begin(file, self.is_collective(), datatype, call));
+        place.write(if self.is_collective() { section::run(file.clock(), work) } else { work() }?.give())
     }
 
     /// The standard lets the first half do all the work, which leaves a checkpoint only a status to save.
@@ -89,42 +82,24 @@ pub fn end(file: &Object<File>, _buffer: Word, status: Statuses) -> Result<()> {
     status.report(file.split.take().ok_or(Error::new(abi::ERR_IO))?)
 }
 
-/// A nonblocking access. A drain completes it.
-struct Transfer {
-    engine: Cell<Real>,
-    status: Cell<Option<Status>>,
-    /// The file among whose `collectives` it is.
-    queued_on: Option<Handle>,
-    _datatype: Ref<Datatype>,
+pub fn iread_all(
+    file: &Object<File>,
+    buffer: Word,
+    count: i64,
+    datatype: &'static Object<Datatype>,
+    request: Pointer<Handle>,
+) -> Result<()> {
+    view::advance(file, count, datatype, |offset| iread_at_all(file, offset, buffer, count, datatype, request))
 }
 
-impl Transfer {
-    fn test(&self) -> Option<Status> {
-        if self.status.get().is_none() {
-            let mut engine = self.engine.get();
-            self.status.set(request::test(&mut engine));
-            self.engine.set(engine);
-        }
-        self.status.get()
-    }
-}
-
-impl Operation for Transfer {
-    fn poll(&self) -> Option<Status> {
-        let Some(file) = self.queued_on.and_then(|file| File::find(file).ok()) else { return self.test() };
-        // ROMIO starts each step of a collective when it is tested, and all members must start them in one order.
-        let mut queue = file.collectives.borrow_mut();
-        while self.status.get().is_none() {
-            let Some(oldest) = queue.front() else { return self.test() };
-            oldest.operation::<Self>()?.test()?;
-            queue.pop_front();
-        }
-        self.status.get()
-    }
-
-    fn settle(&self) -> Result<bool> {
-        Ok(self.poll().is_some())
-    }
+pub fn iwrite_all(
+    file: &Object<File>,
+    buffer: Word,
+    count: i64,
+    datatype: &'static Object<Datatype>,
+    request: Pointer<Handle>,
+) -> Result<()> {
+    view::advance(file, count, datatype, |offset| iwrite_at_all(file, offset, buffer, count, datatype, request))
 }
 
 /// Defines the forms of one access. A split collective uses the engine's blocking function.
@@ -153,7 +128,7 @@ macro_rules! accesses {
             file: &Object<File>, $($offset: i64,)? buffer: Word, count: i64, datatype: &'static Object<Datatype>,
             request: Pointer<Handle>,
         ) -> Result<()> {
-            $access.start(file, datatype, request, |real, request| {
+            $access.start(file, datatype, request, move |real, request| {
                 counted!(count, $ordinary | $large(real, $($offset,)? buffer, count, datatype, request))
             })
         }
@@ -173,7 +148,7 @@ accesses! {
     Read Individual Independent (): read = (File_read | File_read_c),
         start iread = (File_iread | File_iread_c);
     Read Individual Collective (): read_all = (File_read_all | File_read_all_c),
-        start iread_all = (File_iread_all | File_iread_all_c), split read_all_begin;
+        split read_all_begin;
     Read Explicit Independent (offset): read_at = (File_read_at | File_read_at_c),
         start iread_at = (File_iread_at | File_iread_at_c);
     Read Explicit Collective (offset): read_at_all = (File_read_at_all | File_read_at_all_c),
@@ -185,7 +160,7 @@ accesses! {
     Write Individual Independent (): write = (File_write | File_write_c),
         start iwrite = (File_iwrite | File_iwrite_c);
     Write Individual Collective (): write_all = (File_write_all | File_write_all_c),
-        start iwrite_all = (File_iwrite_all | File_iwrite_all_c), split write_all_begin;
+        split write_all_begin;
     Write Explicit Independent (offset): write_at = (File_write_at | File_write_at_c),
         start iwrite_at = (File_iwrite_at | File_iwrite_at_c);
     Write Explicit Collective (offset): write_at_all = (File_write_at_all | File_write_at_all_c),

@@ -3,6 +3,7 @@
 //! ROMIO has one lock for all files, and holds it through a collective. A call that takes it must not hold ours.
 
 pub mod access;
+mod transfer;
 pub mod view;
 
 use super::{communicator, constructor};
@@ -17,7 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 
 /// A collective call on the file. `call` gets the engine's handle, and must only read descriptors.
 fn collective<R>(file: &File, call: impl FnOnce(Word) -> Result<R>) -> Result<R> {
-    section::run(file.clock(), || gate::unlocked(|| call(file.real.get())))
+    transfer::in_turn(file, || gate::unlocked(|| call(file.real.get())))
 }
 
 /// The program's `MPI_File` is as wide as a pointer in both ABIs, hence `Pointer<Word>`.
@@ -44,7 +45,7 @@ pub fn close(place: Pointer<Word>) -> Result<()> {
     let file = argument::<&Object<File>>(place.read()?)?;
     // The descriptor goes within the section, so that no checkpoint finds the file open on some members only.
     let comm = file.comm.clone();
-    section::run(comm.clock(), || {
+    transfer::in_turn(file, || {
         let closed = gate::unlocked(|| real::File_close(&mut file.real.get()));
         let deleted = if file.has_mode(abi::MODE_DELETE_ON_CLOSE) { delete_closed(file) } else { Ok(()) };
         comm.retire();
@@ -102,7 +103,7 @@ pub fn mode(file: &Object<File>, mode: Pointer<i32>) -> Result<()> {
 
 pub fn set_info(file: &Object<File>, hints: Option<&Object<Info>>) -> Result<()> {
     let hints = Info::copy_of(hints);
-    section::run(file.clock(), || file.apply_hints(&hints).map(|()| file.remember_hints(&hints)))
+    transfer::in_turn(file, || file.apply_hints(&hints).map(|()| file.remember_hints(&hints)))
 }
 
 pub fn get_info(file: &Object<File>, new: Pointer<Handle>) -> Result<()> {

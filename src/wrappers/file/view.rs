@@ -1,13 +1,12 @@
 //! A file's view and its two pointers.
 
 use super::super::datatype::hand_out;
-use super::collective;
+use super::{collective, transfer};
 use crate::abi::{self, Handle, Word};
 use crate::argument::Pointer;
 use crate::engine::real;
 use crate::error::{Result, require};
 use crate::gate;
-use crate::messaging::section;
 use crate::virtual_id::file::{REPRESENTATIONS, View};
 use crate::virtual_id::{Datatype, File, Info, Object};
 
@@ -21,7 +20,7 @@ pub fn set(
 ) -> Result<()> {
     let (representation, hints) = (representation.text()?.to_owned(), Info::copy_of(hints));
     let mut view = View { displacement, element: element.share(), pattern: pattern.share(), representation };
-    section::run(file.clock(), || {
+    transfer::in_turn(file, || {
         if displacement == i64::from(abi::DISPLACEMENT_CURRENT) && file.has_mode(abi::MODE_SEQUENTIAL) {
             view.displacement = gate::unlocked(|| current_displacement(file))?;
         }
@@ -75,6 +74,25 @@ pub fn seek(file: &Object<File>, offset: i64, whence: i32) -> Result<()> {
     require_random_access(file)?;
     file.individual.is_used.set(true);
     gate::unlocked(|| real::File_seek(file.real.get(), offset, whence))
+}
+
+/// Starts an access at the individual pointer, and moves that past it now, though the engine may get the access later.
+pub fn advance(
+    file: &Object<File>,
+    count: i64,
+    datatype: &Object<Datatype>,
+    start: impl FnOnce(i64) -> Result<()>,
+) -> Result<()> {
+    let element = file.view.borrow().as_ref().map_or(Ok(1), |view| view.element.size())?;
+    let elements = count.saturating_mul(datatype.size()?).checked_div(element).unwrap_or(0);
+    if elements <= 0 || file.has_empty_view() {
+        return start(0);
+    }
+    require_random_access(file)?;
+    let mut offset = 0i64;
+    real::File_get_position(file.real.get(), &mut offset)?;
+    start(offset)?;
+    seek(file, offset + elements, abi::SEEK_SET)
 }
 
 pub fn seek_shared(file: &Object<File>, offset: i64, whence: i32) -> Result<()> {
