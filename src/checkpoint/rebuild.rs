@@ -62,6 +62,10 @@ fn communicator(comm: &Object<Comm>) -> Result<()> {
         engine = topology.apply(plain)?;
         free_in_engine(plain);
     }
+    if comm.is_only_a_clock() {
+        free_in_engine(engine);
+        return Ok(());
+    }
     comm.engine.set(engine);
     return_errors(engine)
 }

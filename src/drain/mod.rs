@@ -77,7 +77,7 @@ impl Drain {
     }
 
     fn claim_messages(&self) -> Result<()> {
-        for comm in Comm::table().objects().filter(|comm| comm.clock().is_some()) {
+        for comm in Comm::table().objects().filter(|comm| comm.clock().is_some() && !comm.is_only_a_clock()) {
             while JOB.received.get() < self.sent_here
                 && let Some(arrival) = Arrival::claim(abi::ANY_SOURCE, abi::ANY_TAG, comm.engine.get())?
             {

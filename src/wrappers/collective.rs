@@ -1,6 +1,6 @@
 //! What the generated wrappers of collective calls have in common.
 
-use super::constructor;
+use super::private_copies;
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
 use crate::error::{Error, Result};
@@ -50,7 +50,6 @@ pub fn nonblocking(
     request.write(pending(engine, comm, calls_program, arguments).give())
 }
 
-/// Persistent collectives may be started in any order, so each runs on a communicator, and a clock, of its own.
 pub fn persistent(
     comm: &'static Object<Comm>,
     request: Pointer<Handle>,
@@ -58,7 +57,7 @@ pub fn persistent(
     start: impl Fn(&Object<Comm>, &mut Real) -> Result<()> + 'static,
 ) -> Result<()> {
     request.check()?;
-    let (private, start) = (constructor::private_copy(comm)?, Rc::new(start));
+    let (private, start) = (private_copies::take(comm)?, Rc::new(start));
     let object = private.object();
     let start = move || Ok(pending(begin(object, &*start)?, object, calls_program, Some(Box::new(start.clone()))));
     request.write(Request::persistent(comm.handle(), Some(private), start).give())

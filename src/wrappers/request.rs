@@ -1,6 +1,6 @@
 //! Starting, cancelling and freeing requests.
 
-use super::communicator;
+use super::private_copies;
 use crate::abi::{self, Handle};
 use crate::argument::{Pointer, length};
 use crate::error::{Error, Result, require};
@@ -16,7 +16,7 @@ pub fn free(place: Pointer<Handle>) -> Result<()> {
         Work::Own(operation) => operation.release(),
         Work::Persistent(persistent) => {
             persistent.active.take().into_iter().for_each(orphans::adopt);
-            persistent.private.iter().for_each(|private| communicator::retire(private));
+            persistent.private.iter().for_each(|private| private_copies::give_up(private));
             return Ok(());
         }
         _ => Ok(()),

@@ -9,6 +9,13 @@
 
 #include "window.h"
 
+/* Open MPI 5 has them, though it claims only MPI 3. */
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#define HAS_PERSISTENT_COLLECTIVES 1
+#else
+#define HAS_PERSISTENT_COLLECTIVES 0
+#endif
+
 /* In MPI_COMM_WORLD; left and right are the neighbours on a ring. */
 static int rank, size, left, right;
 

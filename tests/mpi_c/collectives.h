@@ -12,13 +12,6 @@ typedef int Offset;
 #define NAMED(name) MPI_##name
 #endif
 
-/* Open MPI 5 has them, though it claims only MPI 3. */
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-#define HAS_PERSISTENT_COLLECTIVES 1
-#else
-#define HAS_PERSISTENT_COLLECTIVES 0
-#endif
-
 enum { RANKS = 4, SLOTS = 2 * RANKS, ROOT = 2, UNSET = -1 };
 enum {
     BARRIER, BCAST, GATHER, GATHERV, SCATTER, SCATTERV, ALLGATHER, ALLGATHERV, ALLTOALL, ALLTOALLV, ALLTOALLW, REDUCE,

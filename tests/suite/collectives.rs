@@ -6,6 +6,7 @@ on_both_mpis! {
     blocking_collectives = windows_on_four_ranks,
     nonblocking_collectives = windows_on_four_ranks,
     persistent_collectives = windows_on_four_ranks,
+    freed_persistent_collectives = windows_on_four_ranks,
     in_place_collectives = windows_on_four_ranks,
     user_operation = windows_on_four_ranks,
 }
