@@ -36,13 +36,9 @@ impl Program {
         };
         let mut compiler = Command::new(mpi.tool(wrapper));
         compiler.arg("-I").arg(source("harness")).arg(&self.source).arg(window_part("-c", "window.o"));
-        compiler.args(&self.flags).args(["-pthread", "-lm"]);
+        compiler.args(&self.flags).args(["-pthread", "-lm"]).envs(mpi.compiler_choice());
         if let Some(prefix) = &mpi.prefix {
             compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(prefix.join("lib"));
-            for (language, system_compiler) in [("CC", "gcc"), ("CXX", "g++"), ("FC", "gfortran")] {
-                compiler.env(format!("MPICH_{language}"), system_compiler);
-                compiler.env(format!("OMPI_{language}"), system_compiler);
-            }
         }
         cached(compiler, &self.source, self.source.file_stem().unwrap().as_ref())
     }

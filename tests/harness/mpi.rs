@@ -45,6 +45,13 @@ impl Mpi {
         }
     }
 
+    /// The variables that make `mpicc` and the like use the system's compilers, not those that built this MPI.
+    pub fn compiler_choice(&self) -> [(String, &'static str); 3] {
+        let vendor = if self.abi == Abi::Mpich { "MPICH" } else { "OMPI" };
+        [("CC", "gcc"), ("CXX", "g++"), ("FC", "gfortran")]
+            .map(|(language, tool)| (format!("{vendor}_{language}"), tool))
+    }
+
     /// The path of the C library.
     pub fn library(&self) -> PathBuf {
         let folder = self.prefix.as_ref().map_or("/usr/lib/x86_64-linux-gnu".into(), |prefix| prefix.join("lib"));

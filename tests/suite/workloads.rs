@@ -36,7 +36,7 @@ fn job(mpi: &Mpi, language: Language, program: &str, ranks: u32) -> Job {
         Language::C => Job::new(mpi.clone(), format!("../examples/c/{program}.c")),
         Language::Rust => Job::built(mpi.clone(), &rust_programs(mpi).join(program)),
     };
-    job.ranks(ranks)
+    mpi.prefix.iter().fold(job.ranks(ranks), |job, prefix| job.env("LD_LIBRARY_PATH", prefix.join("lib")))
 }
 
 /// The MPIs share a target directory, because most of the build is `bindgen`. `mpi-sys` does not notice a new `MPICC`.
@@ -51,8 +51,8 @@ fn rust_programs(mpi: &Mpi) -> PathBuf {
         for arguments in [&["clean", "--package", "mpi-sys"][..], &["build"]] {
             let mut cargo = Command::new(env!("CARGO"));
             cargo.args(arguments).args(["--locked", "--target-dir"]).arg(&target);
-            let result =
-                cargo.current_dir(source("../examples/rust")).env("MPICC", mpi.tool("mpicc")).output().unwrap();
+            cargo.env("MPICC", mpi.tool("mpicc")).envs(mpi.compiler_choice());
+            let result = cargo.current_dir(source("../examples/rust")).output().unwrap();
             assert!(result.status.success(), "{cargo:?}\n{}", String::from_utf8_lossy(&result.stderr));
         }
         for program in PROGRAMS {
