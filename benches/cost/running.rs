@@ -55,7 +55,7 @@ pub fn calls(mpi: &Mpi) {
             |all: &[Timing]| all.iter().filter(is_comparable).map(|it| it.nanoseconds).collect::<Samples>().median();
         let [native, fresh, resumed]: [Samples; 3] =
             std::array::from_fn(|way| launches.iter().map(|launch| median(&launch[way])).collect());
-        let [theirs, ours] = [&native, &fresh].map(|samples| samples.against(samples, |value, _| value).median());
+        let [theirs, ours] = [&native, &fresh].map(Samples::median);
         let [fresh, resumed] = [fresh, resumed].map(|samples| samples.over(&native).show(2));
         println!("| {name} | {theirs:.1} | {ours:.1} | {fresh} | {resumed} |");
     }

@@ -14,7 +14,7 @@ impl FromIterator<f64> for Samples {
 
 impl Samples {
     fn quartile(&self, which: usize) -> f64 {
-        let mut sorted = self.0.clone();
+        let mut sorted = Vec::from_iter(self.0.iter().copied().filter(|value| !value.is_nan()));
         sorted.sort_by(f64::total_cmp);
         sorted.get((sorted.len().saturating_sub(1) * which + 2) / 4).copied().unwrap_or(f64::NAN)
     }
@@ -30,7 +30,7 @@ impl Samples {
     /// Combines each sample with the one that was taken beside it.
     pub fn against(&self, baseline: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
         let pairs = self.0.iter().zip(&baseline.0);
-        pairs.map(|(&ours, &theirs)| combine(ours, theirs)).filter(|value| !value.is_nan()).collect()
+        pairs.map(|(&ours, &theirs)| combine(ours, theirs)).collect()
     }
 
     pub fn over(&self, baseline: &Self) -> Self {

@@ -50,6 +50,7 @@ pub fn check_placement() -> std::result::Result<(), String> {
 
 pub fn reopen_all() -> Result<()> {
     // One window may lie in another's memory, and the engine may pin the pages that it is shown.
-    open_windows().into_iter().try_for_each(|win| attachment::place(win, true))?;
-    open_windows().into_iter().try_for_each(|win| attachment::open(win))
+    let windows = open_windows();
+    windows.iter().try_for_each(|win| attachment::place(win, true))?;
+    windows.into_iter().try_for_each(|win| attachment::open(win))
 }

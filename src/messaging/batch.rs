@@ -6,7 +6,7 @@ use crate::engine::real;
 use crate::error::Error;
 use crate::gate::{self, Backoff, Gated};
 use crate::job::JOB;
-use crate::virtual_id::request::status_of;
+use crate::virtual_id::request::{Work, status_of};
 use crate::virtual_id::{Kind, Object, Request};
 use std::cell::Cell;
 
@@ -19,6 +19,8 @@ struct Batch {
 }
 
 const FEW: usize = 4;
+/// Among more requests than this, MPICH 4.0's `MPI_Testall` can fail an assertion on any but messages.
+const MOST_OF_ANY_KIND: usize = 64;
 
 /// Kept between calls, so that they do not allocate.
 static SPARE: Gated<Cell<Option<Box<Batch>>>> = Gated(Cell::new(None));
@@ -65,8 +67,13 @@ impl Batch {
                 Request::engine_null()
             } else {
                 let request = Request::find(handle).ok()?;
-                if request.plain_receipts(length)? != 0 {
+                if request.plain_receipts()? != 0 {
                     (receipts, last_receive) = (receipts + 1, Some(request.engine.get()));
+                } else if cfg!(feature = "mpich")
+                    && length > MOST_OF_ANY_KIND
+                    && !matches!(request.work, Work::Send { .. })
+                {
+                    return None;
                 }
                 request.engine.get()
             };

@@ -60,12 +60,15 @@ impl Info {
 
     /// A copy of the info object that an engine call makes.
     pub fn made_by(make: impl FnOnce(&mut Real) -> Result<()>) -> Result<Self> {
-        let mut made = EngineInfo(Self::engine_null());
-        make(&mut made.0)?;
-        Self::from_engine(made.0)
+        Self::from_engine(EngineInfo::made_by(make)?.0, |_| None)
     }
 
-    pub fn from_engine(engine: Real) -> Result<Self> {
+    /// A copy of the engine's description of the launch, with the program's own command line.
+    pub fn of_launch(engine: Real) -> Result<Self> {
+        Self::from_engine(engine, own_command_line)
+    }
+
+    fn from_engine(engine: Real, replacement: fn(&CStr) -> Option<CString>) -> Result<Self> {
         let (info, mut keys, mut found) = (Self::default(), 0i32, 0i32);
         if engine != Self::engine_null() {
             real::Info_get_nkeys(engine, &mut keys)?;
@@ -74,7 +77,7 @@ impl Info {
             let (mut key, mut value) = ([0u8; abi::MAX_INFO_KEY as usize + 1], [0u8; abi::MAX_INFO_VAL as usize + 1]);
             real::Info_get_nthkey(engine, index, &mut key)?;
             let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default();
-            let own = own_command_line(text(&key));
+            let own = replacement(text(&key));
             if own.is_none() {
                 real::Info_get(engine, &key[..], abi::MAX_INFO_VAL - 1, &mut value, &mut found)?;
             }
@@ -98,6 +101,13 @@ fn own_command_line(key: &CStr) -> Option<CString> {
 
 /// An info object of the engine's, for the length of one call.
 pub struct EngineInfo(pub Real);
+
+impl EngineInfo {
+    pub fn made_by(make: impl FnOnce(&mut Real) -> Result<()>) -> Result<Self> {
+        let mut made = Self(Info::engine_null());
+        make(&mut made.0).map(|()| made)
+    }
+}
 
 impl Drop for EngineInfo {
     fn drop(&mut self) {

@@ -66,11 +66,13 @@ impl Members {
         // MPICH 5.0 gives a grid that is smaller than its parent the whole group of the parent.
         let mut size = 0i32;
         real::Comm_size(comm, &mut size)?;
-        Ok(EngineGroup::made_by(|group| real::Comm_group(comm, group))?.members()?.iter().take(size as usize).collect())
+        EngineGroup::made_by(|group| real::Comm_group(comm, group))?.first_members(size)
     }
 
     pub fn remote(comm: Real) -> Result<Self> {
-        EngineGroup::made_by(|group| real::Comm_remote_group(comm, group))?.members()
+        let mut size = 0i32;
+        real::Comm_remote_size(comm, &mut size)?;
+        EngineGroup::made_by(|group| real::Comm_remote_group(comm, group))?.first_members(size)
     }
 
     pub fn to_engine(&self) -> Result<EngineGroup> {
@@ -102,9 +104,7 @@ impl EngineGroup {
         Self::made_by(|group| real::Comm_group(Comm::table().engine_predefined(abi::comm::COMM_WORLD), group))
     }
 
-    fn members(&self) -> Result<Members> {
-        let mut size = 0i32;
-        real::Group_size(self.0, &mut size)?;
+    fn first_members(&self, size: i32) -> Result<Members> {
         let (ranks, mut in_world) = ((0..size).collect::<Vec<_>>(), vec![0u32; size as usize]);
         real::Group_translate_ranks(self.0, size, &ranks, Self::world()?.0, &mut in_world[..])?;
         Ok(in_world.into_iter().map(WorldRank).collect())

@@ -138,15 +138,12 @@ impl Request {
     }
 
     /// Whether it is in the engine and needs no status to be counted. If so, how many messages it receives.
-    ///
-    /// `among` requests are tested together. Past 64, MPICH 4.0's `MPI_Testall` can fail an assertion on any but messages.
     #[inline(always)]
-    pub fn plain_receipts(&self, among: usize) -> Option<u64> {
+    pub fn plain_receipts(&self) -> Option<u64> {
         match &self.work {
             _ if self.outcome.get().is_some() => None,
             Work::Receive(receive) => (!receive.is_cancelled.get()).then_some(1),
-            Work::Send { .. } => Some(0),
-            Work::Collective { .. } | Work::Transfer => (among <= 64).then_some(0),
+            Work::Send { .. } | Work::Collective { .. } | Work::Transfer => Some(0),
             _ => None,
         }
     }

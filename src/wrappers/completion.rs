@@ -63,7 +63,7 @@ fn conclude_unusual<const FREES: bool>(
 #[inline(always)]
 pub fn wait(place: Pointer<Handle>, status: Statuses) -> Result<()> {
     let Some(request) = active(place.read()?)? else { return status.report_empty() };
-    if let Some(receipts) = request.plain_receipts(1)
+    if let Some(receipts) = request.plain_receipts()
         && let Some(result) = wait::briefly(&mut request.engine.get(), status)
     {
         JOB.received.set(JOB.received.get() + receipts);

@@ -30,7 +30,7 @@ fn initialize(level: i32) -> Result<()> {
     THREAD_LEVEL.store(level, SeqCst);
     MAIN_THREAD.store(Thread::current().thread_pointer, SeqCst);
     let environment = Info::predefined(abi::info::INFO_ENV);
-    environment.update(&Info::from_engine(environment.engine.get())?);
+    environment.update(&Info::of_launch(environment.engine.get())?);
     IS_INITIALIZED.store(true, SeqCst);
     Ok(())
 }

@@ -4,6 +4,7 @@ use crate::abi::{self, Handle, Word};
 use crate::argument::Pointer;
 use crate::engine::real;
 use crate::error::{Error, Result, require};
+use crate::virtual_id::info::EngineInfo;
 use crate::virtual_id::{Info, Object};
 use std::ffi::{CStr, CString};
 
@@ -22,7 +23,7 @@ pub fn create(new: Pointer<Handle>) -> Result<()> {
 }
 
 pub fn create_env(count: i32, arguments: Word, new: Pointer<Handle>) -> Result<()> {
-    give(Info::made_by(|made| real::Info_create_env(count, arguments, made))?, new)
+    give(Info::of_launch(EngineInfo::made_by(|made| real::Info_create_env(count, arguments, made))?.0)?, new)
 }
 
 pub fn hardware(new: Pointer<Handle>) -> Result<()> {
