@@ -6,7 +6,7 @@
 
 use crate::thread::Thread;
 use parking_lot::RawMutex;
-use parking_lot::lock_api::{RawMutex as _, RawMutexFair as _};
+use parking_lot::lock_api::RawMutex as _;
 use rustix::thread::futex;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -22,6 +22,8 @@ const MANY_THREADS: u32 = 2;
 const CLOSER_DEPTH: u32 = 1 << 16;
 
 static LOCK: RawMutex = RawMutex::INIT;
+/// Threads that are waiting for `LOCK`.
+static CONTENDERS: AtomicU32 = AtomicU32::new(0);
 static THREADS: Mutex<Vec<Gated<&'static Thread>>> = Mutex::new(Vec::new());
 /// Threads that are joining or leaving `THREADS`, and so must not be frozen.
 static ARRIVING: AtomicU32 = AtomicU32::new(0);
@@ -105,7 +107,11 @@ fn await_opening() {
 }
 
 fn lock(thread: &Thread) {
-    LOCK.lock();
+    if !LOCK.try_lock() {
+        CONTENDERS.fetch_add(1, Relaxed);
+        LOCK.lock();
+        CONTENDERS.fetch_sub(1, Relaxed);
+    }
     thread.holds_lock.set(true);
 }
 
@@ -171,14 +177,10 @@ impl Backoff {
 
     pub fn pause(&mut self) {
         self.polls = self.polls.saturating_add(1);
-        let thread = Thread::current();
-        if self.is_long() {
+        if self.is_long() || CONTENDERS.load(Relaxed) != 0 {
             outside(std::thread::yield_now);
         } else if ATTENTION.load(Relaxed) & CLOSED != 0 {
             outside(|| ());
-        } else if thread.holds_lock.get() {
-            // SAFETY: this thread holds the lock.
-            unsafe { LOCK.bump() };
         }
     }
 }
