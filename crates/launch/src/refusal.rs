@@ -14,6 +14,9 @@ use crate::{Environment, Place};
 
 /// How long the winner holds the name for ranks that start after it.
 const LINGER: Duration = Duration::from_millis(200);
+/// Open MPI 5's launcher hangs or crashes if a rank connects to it just after another has failed. In this time the
+/// others should have connected.
+const OPEN_MPI_5_GRACE: Duration = Duration::from_secs(2);
 
 /// Says why, once for each host, and ends the launch with status 1.
 pub fn refuse(reason: &anyhow::Error) -> ! {
@@ -27,6 +30,9 @@ pub fn refuse_with_status(message: &str, status: i32) -> ! {
     } else {
         say_once(message);
         abort_hydra(&environment, status);
+        if environment.get("PRTE_LAUNCHED").is_some() {
+            std::thread::sleep(OPEN_MPI_5_GRACE);
+        }
     }
     // SAFETY: ends the process. Exit handlers are skipped, since the program has not begun.
     unsafe { libc::_exit(status) }
