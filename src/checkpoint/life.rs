@@ -116,8 +116,10 @@ fn end() -> Result<()> {
     control::barrier()?;
     synchronous::take_releases();
     orphans::reap();
-    gate::outside(stillpoint_checkpoint::finish);
+    let ending = gate::outside(stillpoint_checkpoint::finish);
     super::windows::close_all();
+    super::farewell::exchange()?;
+    gate::outside(|| ending.leave());
     real::Finalize()?;
     ENDED_IN.store(std::process::id(), SeqCst);
     if IS_EXITING.load(SeqCst) {

@@ -1,5 +1,6 @@
 //! MPI's part in the steps of a checkpoint and of a resume, which `stillpoint_checkpoint` puts in order.
 
+mod farewell;
 mod files;
 pub mod life;
 mod rebuild;
@@ -136,6 +137,7 @@ impl Mpi for Runtime {
         }
         files::close_all();
         windows::close_all();
+        let _the_checkpoint_is_safe_already = farewell::exchange();
     }
 
     fn shut_down(&mut self, status: i32) -> ! {

@@ -4,7 +4,6 @@
 
 use std::time::{Duration, Instant};
 
-use stillpoint_directory::Directory;
 use stillpoint_image::Report;
 use stillpoint_kvdb::{Error, Kvdb};
 
@@ -58,8 +57,7 @@ impl Coordinator {
         Self { mpi, memory: Memory::new(&session, None), session }
     }
 
-    /// Returns the directory on rank 0.
-    pub fn run(mut self) -> Option<Directory> {
+    pub fn run(mut self) -> Session {
         thread::prefer_low_latency();
         rounds::register_for_membarrier();
         loop {
@@ -73,8 +71,8 @@ impl Coordinator {
                 self.checkpoint(announcement, &order);
             }
         }
-        self.session.close();
-        self.session.is_leader().then_some(self.session.launch.directory)
+        self.session.stop_serving();
+        self.session
     }
 
     fn lead(&mut self, wish: Option<Wish>) -> Option<(Announcement, Order)> {

@@ -25,7 +25,7 @@ mod thread;
 pub use mpi::{Footprint, Mpi, Placement};
 pub use requests::{fence_enter, fence_leave, request};
 pub use rounds::membarrier;
-pub use thread::{finish, job_exited, start};
+pub use thread::{Ending, finish, job_exited, start};
 
 /// The exit status of a job that stopped at a checkpoint: `EX_TEMPFAIL`.
 pub const STOPPED: i32 = 75;

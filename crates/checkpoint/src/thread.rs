@@ -18,12 +18,8 @@ static LIFE: Mutex<Life> = Mutex::new(Life::Absent);
 
 enum Life {
     Absent,
-    /// The thread returns the directory if it is rank 0's.
-    Running(JoinHandle<Option<Directory>>),
-    Ended {
-        directory: Directory,
-        process: u32,
-    },
+    Running(JoinHandle<Session>),
+    Ended { directory: Directory, process: u32 },
 }
 
 fn life() -> MutexGuard<'static, Life> {
@@ -52,15 +48,28 @@ pub fn start(mut mpi: Box<dyn Mpi>, placement: Placement) -> Result<()> {
 
 /// Ends the thread, once all ranks have reached `MPI_Finalize`. A drain in progress is abandoned, and a
 /// checkpoint that is past its drain is completed.
-pub fn finish() {
+pub fn finish() -> Ending {
     requests::end();
-    let Life::Running(thread) = std::mem::replace(&mut *life(), Life::Absent) else { return };
-    if let Ok(Some(directory)) = thread.join() {
-        *life() = Life::Ended { directory, process: std::process::id() };
+    let Life::Running(thread) = std::mem::replace(&mut *life(), Life::Absent) else { return Ending(None) };
+    Ending(thread.join().ok())
+}
+
+/// A rank that takes no more checkpoints, and may still use MPI.
+#[must_use]
+pub struct Ending(Option<Session>);
+
+impl Ending {
+    /// After the last communication, just before the engine is finalised.
+    pub fn leave(self) {
+        let Some(mut session) = self.0 else { return };
+        session.close();
+        if session.is_leader() {
+            *life() = Life::Ended { directory: session.launch.directory, process: std::process::id() };
+        }
     }
 }
 
-/// At the exit of a process that has called [`finish`]: records that the job is over.
+/// At the exit of a process that has called [`Ending::leave`]: records that the job is over.
 pub fn job_exited() {
     if let Life::Ended { directory, process } = &*life()
         && *process == std::process::id()

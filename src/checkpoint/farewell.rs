@@ -1,0 +1,30 @@
+//! Keeps MPICH's `MPI_Finalize` from hanging over UCX's TCP transport.
+//!
+//! There a rank waits for an answer from each peer that it has sent to, and then stops answering. So no rank may be
+//! finished before those that have sent to it have asked, which holds if all have sent to all. That device connects
+//! all pairs at its start anyway.
+
+use crate::abi;
+use crate::engine::real;
+use crate::error::Result;
+use crate::job::{JOB, service_tag};
+use crate::virtual_id::Datatype;
+
+/// The last communication of a launch. No checkpoint can follow.
+pub fn exchange() -> Result<()> {
+    let (rank, size) = (JOB.rank.get().0 as i32, JOB.size.get() as i32);
+    if JOB.host.borrow().len() == size as usize || !is_mpich_on_ucx()? {
+        return Ok(());
+    }
+    let (byte, tag, service) = (Datatype::byte(), service_tag::FAREWELL, JOB.service.get());
+    (1..size).try_for_each(|distance| {
+        let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
+        real::Sendrecv(0, 0, byte, to, tag, 0, 0, byte, from, tag, service, abi::STATUS_IGNORE)
+    })
+}
+
+fn is_mpich_on_ucx() -> Result<bool> {
+    let mut version = [0u8; abi::MAX_LIBRARY_VERSION_STRING as usize];
+    real::Get_library_version(&mut version, &mut 0i32)?;
+    Ok(String::from_utf8_lossy(&version).contains("ch4:ucx"))
+}
