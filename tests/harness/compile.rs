@@ -37,8 +37,8 @@ impl Program {
         let mut compiler = Command::new(mpi.tool(wrapper));
         compiler.arg("-I").arg(source("harness")).arg(&self.source).arg(window_part("-c", "window.o"));
         compiler.args(&self.flags).args(["-pthread", "-lm"]).envs(mpi.compiler_choice());
-        if let Some(prefix) = &mpi.prefix {
-            compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(prefix.join("lib"));
+        if let Some(folder) = mpi.library_folder() {
+            compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(folder);
         }
         cached(compiler, &self.source, self.source.file_stem().unwrap().as_ref())
     }

@@ -52,9 +52,14 @@ impl Mpi {
             .map(|(language, tool)| (format!("{vendor}_{language}"), tool))
     }
 
+    /// Where its libraries are, unless the loader finds them by itself.
+    pub fn library_folder(&self) -> Option<PathBuf> {
+        self.prefix.as_ref().map(|prefix| prefix.join("lib"))
+    }
+
     /// The path of the C library.
     pub fn library(&self) -> PathBuf {
-        let folder = self.prefix.as_ref().map_or("/usr/lib/x86_64-linux-gnu".into(), |prefix| prefix.join("lib"));
+        let folder = self.library_folder().unwrap_or("/usr/lib/x86_64-linux-gnu".into());
         folder.join(match (self.abi, &self.prefix) {
             (Abi::Mpich, None) => "libmpich.so.12",
             (Abi::Mpich, Some(_)) => "libmpi.so.12",

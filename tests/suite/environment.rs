@@ -91,7 +91,7 @@ fn thirty_resumes_do_not_grow_the_image(mpi: Mpi) {
 }
 
 fn resumes_under_another_version(other: Mpi) {
-    let Some(prefix) = &other.prefix else {
+    let Some(folder) = other.library_folder() else {
         return report_skip("TEST_MPICH_PREFIX and TEST_OPENMPI_PREFIX name the other versions");
     };
     for program in ["intercommunicators", "datatypes", "send_modes", "error_classes"] {
@@ -102,7 +102,7 @@ fn resumes_under_another_version(other: Mpi) {
         running.wait().expect_status(STOPPED);
 
         job.mpi = other.clone();
-        let job = job.env("LD_LIBRARY_PATH", prefix.join("lib"));
+        let job = job.env("LD_LIBRARY_PATH", &folder);
         let mut running = job.start();
         running.await_stderr("resumed from checkpoint");
         let maps = fs::read_to_string(format!("/proc/{}/maps", running.rank_pids()[0].as_raw_nonzero())).unwrap();

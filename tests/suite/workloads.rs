@@ -36,7 +36,7 @@ fn job(mpi: &Mpi, language: Language, program: &str, ranks: u32) -> Job {
         Language::C => Job::new(mpi.clone(), format!("../examples/c/{program}.c")),
         Language::Rust => Job::built(mpi.clone(), &rust_programs(mpi).join(program)),
     };
-    mpi.prefix.iter().fold(job.ranks(ranks), |job, prefix| job.env("LD_LIBRARY_PATH", prefix.join("lib")))
+    mpi.library_folder().into_iter().fold(job.ranks(ranks), |job, folder| job.env("LD_LIBRARY_PATH", folder))
 }
 
 /// The MPIs share a target directory, because most of the build is `bindgen`. `mpi-sys` does not notice a new `MPICC`.
