@@ -7,7 +7,7 @@ use crate::argument::{Pointer, Statuses};
 use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
-use crate::messaging::{counted, section};
+use crate::messaging::counted;
 use crate::virtual_id::{Datatype, File, Object};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,8 +63,7 @@ impl Access {
         call: impl Start,
     ) -> Result<()> {
         place.check()?;
-        let work = || self.note(file, transfer::begin(file, self.is_collective(), datatype, call));
-        place.write(if self.is_collective() { section::run(file.clock(), work) } else { work() }?.give())
+        place.write(self.note(file, transfer::begin(file, self.is_collective(), datatype, call))?.give())
     }
 
     /// The standard lets the first half do all the work, which leaves a checkpoint only a status to save.

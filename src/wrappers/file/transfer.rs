@@ -39,16 +39,19 @@ pub fn begin(
         is_collective,
         _datatype: datatype.share(),
     };
-    if is_collective && !file.collectives.borrow().is_empty() {
-        transfer.start.set(Some(Box::new(start)));
-    } else {
-        transfer.start_in_engine(file, start)?;
+    if !is_collective {
+        return transfer.start_in_engine(file, start).map(|()| Request::own(file.handle(), transfer));
     }
-    let request = Request::own(file.handle(), transfer);
-    if is_collective {
+    section::run(file.clock(), || {
+        if file.collectives.borrow().is_empty() {
+            transfer.start_in_engine(file, start)?;
+        } else {
+            transfer.start.set(Some(Box::new(start)));
+        }
+        let request = Request::own(file.handle(), transfer);
         file.collectives.borrow_mut().push_back(request.clone());
-    }
-    Ok(request)
+        Ok(request)
+    })
 }
 
 /// The critical section of a blocking collective on the file, which comes after the nonblocking ones.
