@@ -1,17 +1,25 @@
-//! Keeps MPICH's `MPI_Finalize` from hanging over UCX's TCP transport.
-//!
-//! There a rank waits for an answer from each peer that it has sent to, and then stops answering. So no rank may be
-//! finished before those that have sent to it have asked, which holds if all have sent to all. That device connects
-//! all pairs at its start anyway.
+//! What a launch does last in MPI, whether the job ends or stops.
 
 use crate::abi;
 use crate::engine::real;
 use crate::error::Result;
 use crate::job::{JOB, service_tag};
+use crate::messaging::control;
 use crate::virtual_id::Datatype;
 
-/// The last communication of a launch. No checkpoint can follow.
-pub fn exchange() -> Result<()> {
+/// No checkpoint can follow.
+pub fn last_communication() -> Result<()> {
+    super::windows::close_all();
+    control::discard_unread();
+    exchange()
+}
+
+/// Keeps MPICH's `MPI_Finalize` from hanging over UCX's TCP transport.
+///
+/// There a rank waits for an answer from each peer that it has sent to, and then stops answering. So no rank may be
+/// finished before those that have sent to it have asked, which holds if all have sent to all. That device connects
+/// all pairs at its start anyway.
+fn exchange() -> Result<()> {
     let (rank, size) = (JOB.rank.get().0 as i32, JOB.size.get() as i32);
     if JOB.host.borrow().len() == size as usize || !is_mpich_on_ucx()? {
         return Ok(());

@@ -117,8 +117,7 @@ fn end() -> Result<()> {
     synchronous::take_releases();
     orphans::reap();
     let ending = gate::outside(stillpoint_checkpoint::finish);
-    super::windows::close_all();
-    super::farewell::exchange()?;
+    super::farewell::last_communication()?;
     gate::outside(|| ending.leave());
     real::Finalize()?;
     ENDED_IN.store(std::process::id(), SeqCst);

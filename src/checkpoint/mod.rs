@@ -136,8 +136,7 @@ impl Mpi for Runtime {
             }
         }
         files::close_all();
-        windows::close_all();
-        let _the_checkpoint_is_safe_already = farewell::exchange();
+        let _the_checkpoint_is_safe_already = farewell::last_communication();
     }
 
     fn shut_down(&mut self, status: i32) -> ! {

@@ -62,7 +62,7 @@ fn communicator(comm: &Object<Comm>) -> Result<()> {
         engine = topology.apply(plain)?;
         free_in_engine(plain);
     }
-    if comm.is_only_a_clock() {
+    if !comm.is_in_engine() {
         free_in_engine(engine);
         return Ok(());
     }

@@ -11,7 +11,7 @@ use crate::abi;
 use crate::error::Result;
 use crate::job::JOB;
 use crate::messaging::synchronous::{self, Description};
-use crate::messaging::{batch, orphans};
+use crate::messaging::{batch, orphans, retirement};
 use crate::virtual_id::message::{Arrival, UNCLAIMED};
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Kind, Message, Object, Ref, Request};
@@ -71,13 +71,13 @@ impl Drain {
             awaited = awaited.or(pending);
         }
         if awaited.is_none() {
-            self.tidy();
+            self.tidy()?;
         }
         Ok(awaited)
     }
 
     fn claim_messages(&self) -> Result<()> {
-        for comm in Comm::table().objects().filter(|comm| comm.clock().is_some() && !comm.is_only_a_clock()) {
+        for comm in Comm::table().objects().filter(|comm| comm.is_in_engine()) {
             while JOB.received.get() < self.sent_here
                 && let Some(arrival) = Arrival::claim(abi::ANY_SOURCE, abi::ANY_TAG, comm.engine.get())?
             {
@@ -111,11 +111,12 @@ impl Drain {
     }
 
     /// Drops what need not be saved.
-    fn tidy(&mut self) {
+    fn tidy(&mut self) -> Result<()> {
         self.unfinished.clear();
         UNCLAIMED.take();
         synchronous::take_releases();
         orphans::reap();
+        retirement::take_endings()
     }
 }
 

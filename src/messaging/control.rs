@@ -5,6 +5,7 @@ use crate::abi;
 use crate::error::{Error, Result};
 use crate::job::JOB;
 use crate::virtual_id::Comm;
+use crate::virtual_id::message::Arrival;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stillpoint_protocol::WorldRank;
@@ -12,6 +13,9 @@ use stillpoint_protocol::WorldRank;
 pub const RELEASE: i32 = 0;
 const BARRIER: i32 = 1;
 pub const GID: i32 = 2;
+pub const FREED: i32 = 3;
+pub const OVER: i32 = 4;
+pub const PAIRING: i32 = 5;
 /// Tags from here up carry partitioned messages.
 pub const FIRST_PARTITIONED: i32 = 1024;
 
@@ -50,4 +54,9 @@ pub fn barrier() -> Result<()> {
         receive::<()>(WorldRank(((me + size - distance) % size) as u32), BARRIER)?;
     }
     Ok(())
+}
+
+/// After the last checkpoint. UCX warns of each message that was never received.
+pub fn discard_unread() {
+    Arrival::discard_all(Comm::control().drained.take(), Comm::control().engine.get());
 }

@@ -31,10 +31,6 @@ pub struct Comm {
     pub hints: Info,
     /// The memory attached for buffered sends: its address and size.
     pub buffer: Cell<Option<(Word, i64)>>,
-    /// The copies of it on which its persistent collectives run, until all members are known to have freed those.
-    pub persistent: RefCell<Vec<Ref<Comm>>>,
-    /// Whether it is such a copy, of a communicator that has been freed.
-    pub has_lost_parent: Cell<bool>,
     errhandler: RefCell<Ref<Errhandler>>,
     decorations: Decorations,
 }
@@ -63,6 +59,11 @@ impl Shape {
         })
     }
 
+    /// Of both groups.
+    pub fn size(&self) -> u32 {
+        (self.local.len() + self.remote.as_ref().map_or(0, Members::len)) as u32
+    }
+
     /// The ranks that sends and receives name.
     #[inline(always)]
     pub fn peers(&self) -> &Members {
@@ -78,7 +79,7 @@ impl Kind for Comm {
     kind!(Comm, 1, ERR_COMM, comm);
 
     fn dispose(&self, engine: Real) {
-        if self.clock().is_some() && engine != Real::default() {
+        if self.is_in_engine() {
             Arrival::discard_all(self.drained.take(), engine);
             free_in_engine(engine);
         }
@@ -141,8 +142,6 @@ impl Comm {
             is_freed: Cell::new(false),
             hints: Info::default(),
             buffer: Cell::new(None),
-            persistent: RefCell::default(),
-            has_lost_parent: Cell::new(false),
             errhandler: RefCell::new(errhandler),
             decorations: Decorations::default(),
         }
@@ -150,13 +149,17 @@ impl Comm {
 
     /// Gives it its clock. A new communicator's members all do so within the collective that made it.
     pub fn register(&self, gid: Gid) -> &Clock {
-        let members = self.shape.local.len() + self.shape.remote.as_ref().map_or(0, Members::len);
-        self.clock.get_or_init(|| LEDGER.register(gid, members as u32))
+        self.clock.get_or_init(|| LEDGER.register(gid, self.shape.size()))
     }
 
     #[inline(always)]
     pub fn clock(&self) -> Option<&Clock> {
         self.clock.get().map(|clock| &**clock)
+    }
+
+    /// False while `MPI_Comm_idup` is making it, and after `keep_only_clock`.
+    pub fn is_in_engine(&self) -> bool {
+        self.clock().is_some_and(|clock| !clock.is_dormant())
     }
 
     pub fn gid(&self) -> Gid {
@@ -192,7 +195,13 @@ impl Comm {
             if !is_inter {
                 return real::Bcast(&mut gid, 1, Datatype::int64(), 0, engine);
             }
-            minimum_over_members(std::slice::from_mut(&mut gid), engine, is_inter)
+            // Each group gets the other's minimum, so the second round brings both the smaller of the two.
+            (0..2).try_for_each(|_| {
+                let (own, minimum) = ([gid], Op::predefined(abi::op::MIN));
+                real::Allreduce(&own[..], &mut gid, 1, Datatype::int64(), minimum, engine)?;
+                gid = gid.min(own[0]);
+                Ok(())
+            })
         });
         agreed.inspect_err(|_| free_in_engine(engine))?;
         let comm = Ref::new(engine, Self::new(shape, errhandler));
@@ -208,24 +217,11 @@ impl Comm {
 }
 
 impl Object<Comm> {
-    /// True of the communicator of a persistent collective that this rank has freed.
-    pub fn is_only_a_clock(&self) -> bool {
-        self.engine.get() == Real::default()
-    }
-
+    /// For the communicator of a persistent collective that this rank has freed.
     pub fn keep_only_clock(&self) {
         free_in_engine(self.engine.take());
+        self.clock().inspect(|clock| clock.make_dormant());
     }
-}
-
-/// Collective. In an intercommunicator each group gets the other's minimum, so a second round brings both the smaller.
-pub fn minimum_over_members(values: &mut [i64], engine: Real, is_inter: bool) -> Result<()> {
-    for _ in 0..=usize::from(is_inter) {
-        let own = values.to_vec();
-        real::Allreduce(&own[..], &mut *values, own.len(), Datatype::int64(), Op::predefined(abi::op::MIN), engine)?;
-        values.iter_mut().zip(own).for_each(|(value, own)| *value = own.min(*value));
-    }
-    Ok(())
 }
 
 /// A new gid from a group's leader, and from the others a number that loses to any.

@@ -1,11 +1,11 @@
 //! What the generated wrappers of collective calls have in common.
 
-use super::private_copies;
+use super::constructor;
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
 use crate::error::{Error, Result};
 use crate::gate;
-use crate::messaging::section;
+use crate::messaging::{retirement, section};
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Object, Ref, Request};
 use std::any::Any;
@@ -50,6 +50,7 @@ pub fn nonblocking(
     request.write(pending(engine, comm, calls_program, arguments).give())
 }
 
+/// Persistent collectives may be started in any order, so each runs on a communicator, and a clock, of its own.
 pub fn persistent(
     comm: &'static Object<Comm>,
     request: Pointer<Handle>,
@@ -57,7 +58,8 @@ pub fn persistent(
     start: impl Fn(&Object<Comm>, &mut Real) -> Result<()> + 'static,
 ) -> Result<()> {
     request.check()?;
-    let (private, start) = (private_copies::take(comm)?, Rc::new(start));
+    retirement::advance()?;
+    let (private, start) = (constructor::private_copy(comm)?, Rc::new(start));
     let object = private.object();
     let start = move || Ok(pending(begin(object, &*start)?, object, calls_program, Some(Box::new(start.clone()))));
     request.write(Request::persistent(comm.handle(), Some(private), start).give())

@@ -1,6 +1,5 @@
 //! Asking about a communicator, and freeing it.
 
-use super::private_copies;
 use crate::abi::{self, Handle};
 use crate::argument::Pointer;
 use crate::engine::real;
@@ -55,7 +54,6 @@ pub fn free(place: Pointer<Handle>) -> Result<()> {
     let comm = Comm::find(place.read()?)?;
     require(comm.is_given_once(), abi::ERR_COMM)?;
     comm.delete_attributes()?;
-    private_copies::disown(comm);
     retire(comm);
     comm.take_back()?;
     place.write(Comm::null())

@@ -20,7 +20,6 @@ mod info;
 mod language;
 mod partitioned;
 mod point_to_point;
-mod private_copies;
 mod probe;
 mod reduction;
 mod request;

@@ -1,35 +1,23 @@
 //! Partitioned communication: one message on our own communicator, which leaves once every partition is ready.
 //!
-//! The nth send and the nth receive with the same envelope belong together. Both derive their tag from that, without
-//! a handshake, since neither side may need the other's help to start.
+//! A receive cannot be posted before its rank has heard of the send, and may then be in a call that posts nothing. So a
+//! pair's first message is sent from a copy. By the second, the receive is posted as it starts.
 
 use crate::abi::{self, Handle, Status, Word};
 use crate::argument::{Pointer, length};
 use crate::error::{Error, Result, require};
-use crate::gate::Gated;
-use crate::messaging::{Envelope, Span, control, receive, send, wait};
-use crate::virtual_id::attribute::Value;
-use crate::virtual_id::request::Operation;
+use crate::messaging::pairing::End;
+use crate::messaging::{Envelope, Span, orphans, receive, send, wait};
+use crate::virtual_id::request::{Operation, status_of};
 use crate::virtual_id::{Comm, Datatype, Info, Object, Ref, Request};
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
-use stillpoint_protocol::{Gid, WorldRank};
-
-/// Whether it sends, and to or from whom.
-type Direction = (bool, Option<WorldRank>);
-
-struct Channels {
-    made: BTreeMap<(Direction, Gid, i32), u64>,
-    tags_in_use: BTreeSet<(Direction, i32)>,
-}
-
-static CHANNELS: Gated<RefCell<Channels>> =
-    Gated(RefCell::new(Channels { made: BTreeMap::new(), tags_in_use: BTreeSet::new() }));
+use stillpoint_protocol::WorldRank;
 
 struct Channel {
-    direction: Direction,
-    own_tag: i32,
+    /// `None` for `MPI_PROC_NULL`.
+    peer: Option<(WorldRank, End)>,
+    has_sent: Cell<bool>,
     buffer: Word,
     count: i64,
     datatype: Ref<Datatype>,
@@ -38,26 +26,21 @@ struct Channel {
     tag: i32,
 }
 
-/// A tag that no live channel in this direction has. Those of one communicator differ unless there are very many.
-fn claim_tag(direction: Direction, gid: Gid, tag: i32) -> Result<i32> {
-    let Some(Value::Int(highest)) = Comm::world().attribute(abi::TAG_UB)? else {
-        return Err(Error::new(abi::ERR_INTERN));
-    };
-    let channels = &mut *CHANNELS.borrow_mut();
-    let made = channels.made.entry((direction, gid, tag)).or_default();
-    let key = (gid.0.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 16) + tag as u64 * 4099 + *made;
-    let own_tag = control::FIRST_PARTITIONED + (key % (highest.get() - control::FIRST_PARTITIONED) as u64) as i32;
-    if !channels.tags_in_use.insert((direction, own_tag)) {
-        tracing::error!("two live partitioned requests with one peer cannot be told apart: give one another tag");
-        return Err(Error::new(abi::ERR_INTERN));
-    }
-    *made += 1;
-    Ok(own_tag)
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        CHANNELS.borrow_mut().tags_in_use.remove(&(self.direction, self.own_tag));
+impl Channel {
+    fn start_message(&self) -> Result<Option<Ref<Request>>> {
+        let complete = |status| Request::complete(Comm::control().handle(), status);
+        let Some((peer, end)) = &self.peer else { return Ok(Some(complete(Status::from_nobody()))) };
+        let Some(tag) = end.tag()? else { return Ok(None) };
+        let span = Span { buffer: self.buffer, count: self.count, datatype: self.datatype.object() };
+        let envelope = Envelope { rank: peer.0 as i32, tag, comm: Comm::control() };
+        Ok(Some(match end {
+            End::Receive(_) => receive::start(span, envelope)?,
+            End::Send(_) if self.has_sent.replace(true) => send::start(span, envelope)?,
+            End::Send(_) => {
+                orphans::adopt(send::start_copied(span.pack()?, envelope)?);
+                complete(Status::empty())
+            }
+        }))
     }
 }
 
@@ -70,12 +53,10 @@ struct Round {
 
 impl Round {
     fn start_if_ready(&self) -> Result<()> {
-        if self.unready.get() == 0 {
-            let Channel { direction: (sends, peer), own_tag, buffer, count, ref datatype, .. } = *self.channel;
-            let span = Span { buffer, count, datatype: datatype.object() };
-            let rank = peer.map_or(abi::PROC_NULL, |peer| peer.0 as i32);
-            let envelope = Envelope { rank, tag: own_tag, comm: Comm::control() };
-            let message = if sends { send::start(span, envelope) } else { receive::start(span, envelope) }?;
+        if self.unready.get() == 0
+            && self.message.get().is_none()
+            && let Some(message) = self.channel.start_message()?
+        {
             self.message.get_or_init(|| message);
         }
         Ok(())
@@ -88,13 +69,16 @@ impl Round {
 
 impl Operation for Round {
     fn poll(&self) -> Option<Status> {
+        if let Err(error) = self.start_if_ready() {
+            return Some(status_of(Err(error)));
+        }
         let mut status = self.message.get()?.poll()?;
         (status.source, status.tag) = (self.channel.rank, self.channel.tag);
         Some(status)
     }
 
     fn awaits(&self) -> Option<WorldRank> {
-        self.message.get()?.awaits()
+        self.channel.peer.as_ref().map(|peer| peer.0).filter(|_| self.unready.get() == 0)
     }
 }
 
@@ -115,10 +99,11 @@ pub fn init<const SENDS: bool>(
     let count = length(size)?.checked_mul(partitions).and_then(|count| i64::try_from(count).ok());
     let count =
         count.filter(|&count| cfg!(feature = "mpich") || count <= i32::MAX.into()).ok_or(Error::new(abi::ERR_COUNT))?;
-    let direction = (SENDS, Envelope { rank, tag, comm }.destination()?);
-    let (own_tag, datatype) = (claim_tag(direction, comm.gid(), tag)?, datatype.share());
-    let (channel, comm) =
-        (Rc::new(Channel { direction, own_tag, buffer, count, datatype, partitions, rank, tag }), comm.handle());
+    let pair = if SENDS { End::send } else { End::receive };
+    let peer = Envelope { rank, tag, comm }.destination()?;
+    let peer = peer.map(|peer| pair(peer, comm.gid(), tag).map(|end| (peer, end))).transpose()?;
+    let (has_sent, datatype, comm) = (Cell::new(false), datatype.share(), comm.handle());
+    let channel = Rc::new(Channel { peer, has_sent, buffer, count, datatype, partitions, rank, tag });
     let start = move || {
         let unready = Cell::new(if SENDS { partitions } else { 0 });
         let round = Round { channel: channel.clone(), unready, message: OnceCell::new() };

@@ -1,10 +1,9 @@
 //! Starting, cancelling and freeing requests.
 
-use super::private_copies;
 use crate::abi::{self, Handle};
 use crate::argument::{Pointer, length};
 use crate::error::{Error, Result, require};
-use crate::messaging::orphans;
+use crate::messaging::{orphans, retirement};
 use crate::thread::Thread;
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Kind, Request};
@@ -16,7 +15,7 @@ pub fn free(place: Pointer<Handle>) -> Result<()> {
         Work::Own(operation) => operation.release(),
         Work::Persistent(persistent) => {
             persistent.active.take().into_iter().for_each(orphans::adopt);
-            persistent.private.iter().for_each(|private| private_copies::give_up(private));
+            persistent.private.iter().cloned().for_each(retirement::begin);
             return Ok(());
         }
         _ => Ok(()),

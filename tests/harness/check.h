@@ -15,6 +15,7 @@
 #else
 #define HAS_PERSISTENT_COLLECTIVES 0
 #endif
+#define HAS_PARTITIONED HAS_PERSISTENT_COLLECTIVES
 
 /* In MPI_COMM_WORLD; left and right are the neighbours on a ring. */
 static int rank, size, left, right;

@@ -1,5 +1,5 @@
-/* Makes and frees as many communicators as the argument says, with varied members, and checks that memory does not
- * grow with their number. */
+/* Makes and frees as many communicators as the argument says, with varied members and some with a persistent
+ * collective, and checks that memory does not grow with their number. */
 #include "communicator.h"
 
 static long resident_kib(void) {
@@ -16,6 +16,13 @@ static void churn(long cycles) {
     unsigned seed = rank;
     for (long i = 0; i < cycles; i++) {
         MPI_Comm part = split_world(rand_r(&seed) % 2, rand_r(&seed));
+#if HAS_PERSISTENT_COLLECTIVES
+        if (i % 4 == 0) {
+            MPI_Request request;
+            MPI_Barrier_init(part, MPI_INFO_NULL, &request);
+            MPI_Request_free(&request);
+        }
+#endif
         MPI_Comm_free(&part);
     }
 }

@@ -38,9 +38,10 @@ int main(void) {
             use_and_free(comms[i], members[i], 5);
         }
         MPI_Comm parent = duplicate(MPI_COMM_WORLD);
-        MPI_Request survivor = used_once(parent, size);
+        MPI_Request survivor = used_once(parent, size), kept_by_some = used_once(parent, size);
         use_and_free(parent, size, 1);
         MPI_Comm_free(&parent);
+        if (rank % 2 == cycle % 2) MPI_Request_free(&kept_by_some);
         window();
         MPI_Start(&survivor);
         MPI_Wait(&survivor, MPI_STATUS_IGNORE);

@@ -2,7 +2,7 @@
  * has some, and one is in flight to a receive that has not been started. */
 #include "payload.h"
 
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#if HAS_PARTITIONED
 enum { CHANNELS = 3, PARTITIONS = 4, EACH = 20000, COUNT = PARTITIONS * EACH, TAG = 7 };
 
 int main(void) {

@@ -7,6 +7,7 @@ on_both_mpis! {
     nonblocking_collectives = windows_on_four_ranks,
     persistent_collectives = windows_on_four_ranks,
     freed_persistent_collectives = windows_on_four_ranks,
+    persistent_churn = windows_on_four_ranks,
     in_place_collectives = windows_on_four_ranks,
     user_operation = windows_on_four_ranks,
 }

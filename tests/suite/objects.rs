@@ -21,6 +21,7 @@ on_both_mpis! {
     alloc_mem = windows,
     sessions = windows,
     partitioned = windows,
+    partitioned_pairing = windows,
     tool_interface = windows,
 }
 

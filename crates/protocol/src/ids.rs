@@ -22,6 +22,11 @@ impl Gid {
         assert!(gid <= i64::MAX as u128, "this rank has run out of communicator ids");
         Self(gid as u64)
     }
+
+    /// The member that handed it out.
+    pub const fn leader(self, world_size: u32) -> WorldRank {
+        WorldRank((self.0 % world_size as u64) as u32)
+    }
 }
 
 impl fmt::Display for WorldRank {

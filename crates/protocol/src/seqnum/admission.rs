@@ -143,6 +143,10 @@ impl Account {
         self.clock.count() < self.target
     }
 
+    pub fn misses_holders(&self) -> bool {
+        self.lacks_holders && !self.clock.is_dormant()
+    }
+
     /// A clock with one member is always at its target, and never goes to the KVDB.
     pub fn is_shared(&self) -> bool {
         self.clock.members() > 1

@@ -3,8 +3,8 @@
 //! MPI forbids concurrent collectives on a communicator, so the count has one writer at a time.
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::lock;
 use crate::Gid;
@@ -16,12 +16,14 @@ pub struct Clock {
     count: AtomicU64,
     /// The id of the caller that ticked last, or 0: the best guess at who will tick next.
     owner: AtomicU64,
+    is_dormant: AtomicBool,
     name: Mutex<String>,
 }
 
 impl Clock {
     pub(super) fn new(gid: Gid, members: u32, count: u64) -> Self {
-        Self { gid, members, count: AtomicU64::new(count), owner: AtomicU64::new(0), name: Mutex::default() }
+        let (count, owner) = (AtomicU64::new(count), AtomicU64::new(0));
+        Self { gid, members, count, owner, is_dormant: AtomicBool::new(false), name: Mutex::default() }
     }
 
     #[inline]
@@ -36,6 +38,15 @@ impl Clock {
     #[inline]
     pub fn count(&self) -> u64 {
         self.count.load(Relaxed)
+    }
+
+    /// Says that it will never tick again. Its count still sets a target, but other members may lack it.
+    pub fn make_dormant(&self) {
+        self.is_dormant.store(true, SeqCst);
+    }
+
+    pub fn is_dormant(&self) -> bool {
+        self.is_dormant.load(SeqCst)
     }
 
     /// Sets what messages call the communicator.

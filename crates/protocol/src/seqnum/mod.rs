@@ -64,6 +64,11 @@ impl Ledger {
         }
     }
 
+    /// Forgets a clock that is dormant on every member. Each may do so at any time.
+    pub fn forget(&self, gid: Gid) {
+        self.state().accounts.remove(&gid);
+    }
+
     /// How many clocks are registered.
     pub fn clocks(&self) -> usize {
         self.state().accounts.len()

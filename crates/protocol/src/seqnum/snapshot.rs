@@ -88,7 +88,7 @@ impl Ledger {
     /// missing ones have freed it.
     pub(crate) fn follow_frees(&self) {
         let mut state = self.revise();
-        for account in state.accounts.values_mut().filter(|account| account.lacks_holders) {
+        for account in state.accounts.values_mut().filter(|account| account.misses_holders()) {
             account.target = UNTIL_FREED;
         }
         state.list_behind();
@@ -109,7 +109,7 @@ impl State {
             if !std::mem::replace(&mut account.counted, true) {
                 snapshot.newly_held.push(gid);
             }
-            snapshot.lacks_holders |= account.lacks_holders;
+            snapshot.lacks_holders |= account.misses_holders();
         }
     }
 
