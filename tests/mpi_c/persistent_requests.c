@@ -8,6 +8,8 @@ enum { SEND = 1, RECEIVE = 2, STATES = 4 };
 static int sent[STATES][MODES][COUNT], received[STATES][MODES][COUNT];
 static MPI_Request sends[STATES][MODES], receives[STATES][MODES];
 
+static int tag_of(int state, int mode) { return state * MODES + mode; }
+
 static int sends_early(int state, int mode) { return state & SEND && (mode != READY || state & RECEIVE); }
 
 /* Starts what is due before the checkpoint, or the rest. */
@@ -25,7 +27,7 @@ static void start_requests(int early) {
 
 #define EACH_REQUEST                                                                               \
     for (int state = 0; state < STATES; state++)                                                   \
-        for (int mode = 0, tag = state * MODES; mode < MODES; mode++, tag++)
+        for (int mode = 0; mode < MODES; mode++)
 
 int main(void) {
     start();
@@ -36,18 +38,22 @@ int main(void) {
     MPI_Type_contiguous(COUNT, MPI_INT, &row);
     MPI_Type_commit(&row);
     EACH_REQUEST {
+        int tag = tag_of(state, mode);
         prepare[mode](sent[state][mode], 1, row, right, tag, MPI_COMM_WORLD, &sends[state][mode]);
         MPI_Recv_init(received[state][mode], 1, row, left, tag, MPI_COMM_WORLD, &receives[state][mode]);
     }
     MPI_Type_free(&row);
     EACH_CYCLE(cycle) {
-        EACH_REQUEST for (int i = 0; i < COUNT; i++) sent[state][mode][i] = element(rank, cycle + tag, i);
+        EACH_REQUEST {
+            for (int i = 0; i < COUNT; i++) sent[state][mode][i] = element(rank, cycle + tag_of(state, mode), i);
+        }
         start_requests(1);
         window();
         CHECK(!is_complete(sends[SEND][SYNCHRONOUS]) && !is_complete(receives[RECEIVE][STANDARD]));
         MPI_Barrier(MPI_COMM_WORLD);
         start_requests(0);
         EACH_REQUEST {
+            int tag = tag_of(state, mode);
             MPI_Status status;
             MPI_Wait(&receives[state][mode], &status);
             MPI_Wait(&sends[state][mode], MPI_STATUS_IGNORE);
