@@ -23,6 +23,14 @@ static void use_and_free(MPI_Comm comm, int members, int times) {
     }
 }
 
+/* News of a freed request travels only while another is made. So rank 0 alone learns that all have freed this one. */
+static void free_everywhere_unknown_to_most(void) {
+    use_and_free(MPI_COMM_WORLD, size, 1);
+    if (rank != 0) use_and_free(MPI_COMM_SELF, 1, 1);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) use_and_free(MPI_COMM_SELF, 1, 20);
+}
+
 int main(void) {
     start();
     MPI_Comm half = split_world(rank % 2, rank), inter, grid;
@@ -42,6 +50,7 @@ int main(void) {
         use_and_free(parent, size, 1);
         MPI_Comm_free(&parent);
         if (rank % 2 == cycle % 2) MPI_Request_free(&kept_by_some);
+        free_everywhere_unknown_to_most();
         window();
         MPI_Start(&survivor);
         MPI_Wait(&survivor, MPI_STATUS_IGNORE);
