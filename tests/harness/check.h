@@ -9,13 +9,12 @@
 
 #include "window.h"
 
-/* Open MPI 5 has them, though it claims only MPI 3. */
+/* Persistent collectives, partitioned requests and sessions. Open MPI 5 has them, though it claims only MPI 3. */
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-#define HAS_PERSISTENT_COLLECTIVES 1
+#define HAS_MPI4_OBJECTS 1
 #else
-#define HAS_PERSISTENT_COLLECTIVES 0
+#define HAS_MPI4_OBJECTS 0
 #endif
-#define HAS_PARTITIONED HAS_PERSISTENT_COLLECTIVES
 
 /* In MPI_COMM_WORLD; left and right are the neighbours on a ring. */
 static int rank, size, left, right;
@@ -78,6 +77,9 @@ static inline int skip(const char *reason) {
     finish();
     return 77;
 }
+
+/* In place of a whole program that cannot be compiled with this MPI. */
+#define SKIPPING_MAIN(reason) int main(void) { start(); return skip(reason); }
 
 static inline int error_class(int code) {
     int found;

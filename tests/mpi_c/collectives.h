@@ -48,7 +48,7 @@ static void fill_buffers(int cycle) {
     }
 }
 
-#if HAS_PERSISTENT_COLLECTIVES
+#if HAS_MPI4_OBJECTS
 #define PREPARE(function, ...) function(__VA_ARGS__, ring, MPI_INFO_NULL, request)
 #else
 #define PREPARE(function, ...) MPI_ERR_OTHER
@@ -92,7 +92,7 @@ static int call_collective(int kind, Form form) {
     case NEIGHBOR_ALLTOALLW:
         CALL(Neighbor_alltoallw, Ineighbor_alltoallw, in, ones, wide_bytes, int_types, out, ones, wide_bytes, int_types);
     }
-#if HAS_PERSISTENT_COLLECTIVES
+#if HAS_MPI4_OBJECTS
     if (form == PERSISTENT) return MPI_Barrier_init(ring, MPI_INFO_NULL, request);
 #endif
     return form == BLOCKING ? MPI_Barrier(ring) : MPI_Ibarrier(ring, request);

@@ -16,7 +16,7 @@ static void churn(long cycles) {
     unsigned seed = rank;
     for (long i = 0; i < cycles; i++) {
         MPI_Comm part = split_world(rand_r(&seed) % 2, rand_r(&seed));
-#if HAS_PERSISTENT_COLLECTIVES
+#if HAS_MPI4_OBJECTS
         if (i % 4 == 0) {
             MPI_Request request;
             MPI_Barrier_init(part, MPI_INFO_NULL, &request);

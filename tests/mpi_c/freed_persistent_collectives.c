@@ -1,7 +1,7 @@
 /* Freeing a persistent collective is local: some members have done it at a checkpoint, and some never will. */
 #include "communicator.h"
 
-#if HAS_PERSISTENT_COLLECTIVES
+#if HAS_MPI4_OBJECTS
 /* More than MPICH has communicators. */
 enum { MANY = 2500 };
 
@@ -63,8 +63,5 @@ int main(void) {
     return finish();
 }
 #else
-int main(void) {
-    start();
-    return skip("this MPI has no persistent collectives");
-}
+SKIPPING_MAIN("this MPI has no persistent collectives")
 #endif

@@ -2,7 +2,7 @@
  * has some, and one is in flight to a receive that has not been started. */
 #include "payload.h"
 
-#if HAS_PARTITIONED
+#if HAS_MPI4_OBJECTS
 enum { CHANNELS = 3, PARTITIONS = 4, EACH = 20000, COUNT = PARTITIONS * EACH, TAG = 7 };
 
 int main(void) {
@@ -44,8 +44,5 @@ int main(void) {
     return finish();
 }
 #else
-int main(void) {
-    start();
-    return skip("this MPI has no partitioned communication");
-}
+SKIPPING_MAIN("this MPI has no partitioned communication")
 #endif

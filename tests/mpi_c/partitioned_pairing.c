@@ -2,7 +2,7 @@
  * needs a call of the other's to get on. */
 #include "payload.h"
 
-#if HAS_PARTITIONED
+#if HAS_MPI4_OBJECTS
 enum { MANY = 5000 };
 
 static MPI_Request send_of(int *data, int count, int tag) {
@@ -86,8 +86,5 @@ int main(void) {
     return finish();
 }
 #else
-int main(void) {
-    start();
-    return skip("this MPI has no partitioned communication");
-}
+SKIPPING_MAIN("this MPI has no partitioned communication")
 #endif

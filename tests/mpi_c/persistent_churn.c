@@ -1,7 +1,7 @@
 /* Persistent collectives are made and freed all through a checkpoint, each after its communicator has been freed. */
 #include "communicator.h"
 
-#if HAS_PERSISTENT_COLLECTIVES
+#if HAS_MPI4_OBJECTS
 int main(void) {
     start();
     MPI_Request requests[3] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL, MPI_REQUEST_NULL};
@@ -26,8 +26,5 @@ int main(void) {
     return finish();
 }
 #else
-int main(void) {
-    start();
-    return skip("this MPI has no persistent collectives");
-}
+SKIPPING_MAIN("this MPI has no persistent collectives")
 #endif

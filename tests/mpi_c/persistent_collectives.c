@@ -19,7 +19,7 @@ static void start_half(int parity) {
 
 int main(void) {
     start();
-    if (!HAS_PERSISTENT_COLLECTIVES) return skip("this MPI has no persistent collectives");
+    if (!HAS_MPI4_OBJECTS) return skip("this MPI has no persistent collectives");
     prepare_collectives();
     for (int kind = 0; kind < COLLECTIVES; kind++) {
         if (works(kind)) CHECK_EQ(call_collective(kind, PERSISTENT), MPI_SUCCESS);

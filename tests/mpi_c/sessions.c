@@ -2,7 +2,7 @@
  * communicator made from its group. */
 #include "payload.h"
 
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#if HAS_MPI4_OBJECTS
 static MPI_Group group_of(MPI_Session session, const char *set) {
     MPI_Group group;
     CHECK_EQ(MPI_Group_from_session_pset(session, set, &group), MPI_SUCCESS);
@@ -50,8 +50,5 @@ int main(void) {
     return 0;
 }
 #else
-int main(void) {
-    start();
-    return skip("this MPI has no sessions");
-}
+SKIPPING_MAIN("this MPI has no sessions")
 #endif
