@@ -8,7 +8,9 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     abort_on_panic();
+    stillpoint_interpose::on_load();
     stillpoint_launch::on_load();
+    stillpoint_launch::join_family();
     crate::checkpoint::time::continue_from_save();
 }
 

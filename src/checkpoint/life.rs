@@ -26,6 +26,7 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 pub fn load() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
+        stillpoint_image::family::lead();
         if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries()) {
             stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
         }

@@ -114,6 +114,7 @@ impl Attempt<'_> {
             data_file: &|number| launch.directory.data_file(number, placement.rank.0),
             kept_files: &launch.directory.kept_files(),
             base: self.base,
+            is_last: self.announcement.stop,
             exclude_memory: &engine.memory,
             shared_memory: &engine.shared_memory,
             exclude_descriptors: &[engine.descriptors, self.session.descriptors()].concat(),

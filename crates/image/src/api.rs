@@ -45,6 +45,8 @@ pub struct SaveRequest<'a> {
     pub kept_files: &'a Path,
     /// This process's newest committed checkpoint. Chunks that have not changed since are not written again.
     pub base: Option<&'a Report>,
+    /// The job stops on this checkpoint, so it may rest only on bytes that it wrote or has just checked.
+    pub is_last: bool,
     pub exclude_memory: &'a [Range<usize>],
     pub shared_memory: &'a [SharedMemory],
     pub exclude_descriptors: &'a [RawFd],

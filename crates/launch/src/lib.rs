@@ -10,6 +10,7 @@
 
 mod agreement;
 mod environment;
+mod family;
 mod handoff;
 mod logging;
 mod password;
@@ -24,6 +25,7 @@ mod signals;
 mod start;
 
 pub use environment::Environment;
+pub use family::join_family;
 pub use logging::init_logging;
 pub use place::{Place, is_launcher};
 pub use preload::{leave_preload, on_load};

@@ -65,6 +65,11 @@ fn install(environment: &Environment) {
     unsafe { environ = entries.collect::<Vec<_>>().leak().as_mut_ptr() };
 }
 
+/// At `MPI_Init` and after each resume: tells the layer which library this process's children are to get.
+pub(crate) fn supply_children(_directory: &stillpoint_directory::Directory, _runtime: &str) -> Result<()> {
+    Ok(())
+}
+
 /// Takes this library out of `LD_PRELOAD`. Calling it again does nothing.
 pub fn leave_preload() {
     let Some(others) = other_preloads(&Environment::of_this_process()) else { return };

@@ -48,7 +48,11 @@ fn become_saved_rank() -> Result<Infallible> {
     if place.rank == 0 {
         tidy_up(&directory, number, &damaged)?;
     }
-    let note = serde_json::to_vec(&Note { resumption: Resumption { number, began_ms }, next_checkpoint })?;
+    let note = serde_json::to_vec(&Note {
+        resumption: Resumption { number, began_ms },
+        next_checkpoint,
+        runtime: job.runtime,
+    })?;
     let descriptors: Vec<_> = [lock].into_iter().chain(password).collect();
     let restored = staged.restore(note, &descriptors, environment.to_entries());
     restored.map_err(|error| anyhow!("rank {} cannot restore checkpoint {number}: {error}", place.rank))

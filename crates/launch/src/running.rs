@@ -39,6 +39,7 @@ pub struct Resumption {
 pub(crate) struct Note {
     pub resumption: Resumption,
     pub next_checkpoint: u64,
+    pub runtime: String,
 }
 
 impl Launch {
@@ -78,6 +79,7 @@ pub fn at_mpi_init(rank: u32, size: u32) -> Result<Launch> {
 
     let directory = Directory::open(&settings.dir)?;
     let lock = directory.lock(rank)?.into_raw_fd();
+    crate::preload::supply_children(&directory, &handoff.runtime)?;
     if rank == 0 {
         report_discarded_job(&directory, &settings)?;
         directory.begin_job(&Job {
@@ -107,8 +109,9 @@ fn report_discarded_job(directory: &Directory, settings: &Settings) -> Result<()
 pub fn after_resume(resumed: &Resumed) -> Result<Launch> {
     let settings = Settings::from_environment(&resumed.environment)?;
     init_logging(&settings);
-    let Note { resumption, next_checkpoint } = serde_json::from_slice(&resumed.note)?;
+    let Note { resumption, next_checkpoint, runtime } = serde_json::from_slice(&resumed.note)?;
     let directory = Directory::open(&settings.dir)?;
+    crate::preload::supply_children(&directory, &runtime)?;
     let lock = *resumed.kept_descriptors.first().context("the restore lost the directory's lock")?;
     let kvdb = kvdb_address(&settings, directory.kvdb_socket(), resumed.kept_descriptors.get(1).copied());
     Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: Some(resumption), lock })

@@ -37,7 +37,8 @@ pub fn capture(exclude_memory: &[Range<usize>]) -> io::Result<Attributes> {
 
 impl Attributes {
     /// In the restored process, once its threads exist and before the thaw. `new_thread_id` maps a saved thread id.
-    pub fn restore(&self, new_thread_id: &dyn Fn(i32) -> Option<i32>) -> io::Result<()> {
+    /// Returns warnings.
+    pub fn restore(&self, new_thread_id: &dyn Fn(i32) -> Option<i32>) -> io::Result<Vec<String>> {
         self.limits.restore()?;
         if self.huge_pages_disabled {
             rustix::thread::disable_transparent_huge_pages(true)?;
@@ -49,7 +50,8 @@ impl Attributes {
             rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         }
         self.signals.restore()?;
-        self.timers.restore(new_thread_id)
+        self.timers.restore(new_thread_id)?;
+        Ok(Vec::new())
     }
 }
 

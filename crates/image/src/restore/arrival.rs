@@ -11,7 +11,6 @@ use crate::descriptors::Descriptors;
 use crate::error::{Attempt, Error, Result};
 use crate::format::Process;
 use crate::layout::{HANDOFF, STAGING};
-use crate::threads::lock_owners::OwnerWord;
 use crate::threads::{self, Layouts, Revived, Threads};
 use crate::{Resumed, allocator, kept, sys};
 
@@ -19,7 +18,6 @@ use crate::{Resumed, allocator, kept, sys};
 #[derive(Serialize, Deserialize)]
 pub struct Message {
     pub resumed: Resumed,
-    pub lock_owners: Vec<OwnerWord>,
     pub known_files: kept::Known,
 }
 
@@ -44,17 +42,14 @@ pub fn complete(
     let complete = || -> Result<Resumed> {
         // SAFETY: the restorer's memory is still mapped.
         let message = postcard::from_bytes(unsafe { &*(*ARGUMENTS.load(Ordering::Acquire)).message });
-        let Message { resumed, lock_owners, known_files } =
+        let Message { mut resumed, known_files } =
             message.map_err(|_| Error::Refused("it was saved by another build of Stillpoint".into()))?;
         // SAFETY: the message is copied, and every thread is back on its own stack.
         unsafe { sys::unmap(STAGING.start..HANDOFF.end) };
-        for word in lock_owners {
-            // SAFETY: the threads are frozen.
-            revived.new_id(word.thread).inspect(|&id| unsafe { word.rewrite(id) });
-        }
         *kept::known() = known_files;
         descriptors.resumed()?;
-        attributes.restore(&|id| revived.new_id(id)).to("restore its signal handlers, timers and limits")?;
+        let warnings = attributes.restore(&|id| revived.new_id(id));
+        resumed.warnings.extend(warnings.to("restore its signal handlers, timers and limits")?);
         threads.finish_restore(revived, Layouts { saved: process.cpu.xsave, current: Cpu::current().xsave })?;
         Ok(resumed)
     };

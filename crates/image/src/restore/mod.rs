@@ -24,7 +24,6 @@ use crate::glibc::Glibc;
 use crate::kept::{self, Stamp};
 use crate::layout::KERNEL_PAGES;
 use crate::memory::maps;
-use crate::threads::lock_owners::OwnerWord;
 use crate::{Report, Resumed, Source, signals, sys};
 
 /// Reads every byte that a restore would, and checks it.
@@ -51,7 +50,7 @@ pub fn stage(source: &Source) -> Result<Staged> {
     let files = index.files.iter().map(|file| open_mapped(file, source.kept_files, &mut known_files, &mut warnings));
     let files = files.collect::<Result<Vec<_>>>()?;
     let mut staging = Staging::plan(&index.regions)?;
-    let lock_owners = staging.load(&index, &files, &reader)?;
+    staging.load(&index, &files, &reader)?;
     reader.check(index.contents.attachments.iter().flatten())?;
 
     index.descriptors.check()?;
@@ -62,7 +61,7 @@ pub fn stage(source: &Source) -> Result<Staged> {
     }
     let kernel_pages = stage_vdso(&index.process, &mut staging, &path)?;
     let report = index.report(source.number, length, source.checksum);
-    Ok(Staged { index, reader, staging, kernel_pages, lock_owners, known_files, report, warnings })
+    Ok(Staged { index, reader, staging, kernel_pages, known_files, report, warnings })
 }
 
 pub struct Staged {
@@ -70,7 +69,6 @@ pub struct Staged {
     reader: Reader,
     staging: Staging,
     kernel_pages: Vec<(Range<usize>, usize)>,
-    lock_owners: Vec<OwnerWord>,
     known_files: kept::Known,
     report: Report,
     warnings: Vec<String>,
@@ -85,7 +83,7 @@ impl Staged {
         keep_descriptors: &[RawFd],
         mut environment: Vec<CString>,
     ) -> Result<Infallible> {
-        let Self { index, reader, staging, kernel_pages, lock_owners, known_files, report, mut warnings } = self;
+        let Self { index, reader, staging, kernel_pages, known_files, report, mut warnings } = self;
         if sys::thread_id() != sys::process_id() {
             return Err(Error::Refused("only the main thread can restore a process".into()));
         }
@@ -106,7 +104,7 @@ impl Staged {
         staging.map_shared_files(&index.regions)?;
 
         let resumed = Resumed { environment, note, kept_descriptors, report, warnings };
-        let message = postcard::to_stdvec(&Message { resumed, lock_owners, known_files });
+        let message = postcard::to_stdvec(&Message { resumed, known_files });
         let message = message.expect("a message has nothing that cannot be encoded");
         // SAFETY: the caller is the only thread, signals are blocked, and every region is staged.
         unsafe { stub::run(&index.process, &kernel_pages, &staging.moves, &message) }

@@ -87,10 +87,9 @@ impl Reader {
     }
 
     pub fn check<'a>(&self, chunks: impl Iterator<Item = &'a Chunk>) -> Result<()> {
-        in_parallel(&chunks.collect::<Vec<_>>(), |chunk, buffers, _: &mut Vec<()>| {
+        in_parallel(&chunks.collect::<Vec<_>>(), |chunk, buffers| {
             self.read(chunk, &mut buffers.plain[..chunk.plain_length()], &mut buffers.compressed)
         })
-        .map(drop)
     }
 
     pub fn copy_attachment(&self, chunks: &[Chunk], mut length: usize, sink: &mut dyn Write) -> io::Result<()> {
@@ -106,25 +105,22 @@ impl Reader {
     }
 }
 
-/// Works through the items, and collects what `work` finds. No thread is left when it returns.
-pub fn in_parallel<T: Sync, F: Send>(
-    items: &[T],
-    work: impl Fn(&T, &mut Buffers, &mut Vec<F>) -> Result<()> + Sync,
-) -> Result<Vec<F>> {
+/// Works through the items. No thread is left when it returns.
+pub fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T, &mut Buffers) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
     let run = || {
-        let (mut buffers, mut found) = (Buffers::new()?, Vec::new());
+        let mut buffers = Buffers::new()?;
         while let Some(batch) = items.chunks(BATCH).nth(next.fetch_add(1, Ordering::Relaxed)) {
-            let result = batch.iter().try_for_each(|item| work(item, &mut buffers, &mut found));
+            let result = batch.iter().try_for_each(|item| work(item, &mut buffers));
             result.inspect_err(|_| next.store(items.len(), Ordering::Relaxed))?;
         }
-        Ok(found)
+        Ok(())
     };
     thread::scope(|scope| {
         let helpers = 1..MOST_THREADS.min(items.len().div_ceil(BATCH));
         let helpers: Vec<_> = helpers.filter_map(|_| thread::Builder::new().spawn_scoped(scope, run).ok()).collect();
         let mut results = vec![run()];
         results.extend(helpers.into_iter().map(|helper| helper.join().expect("a reader has panicked")));
-        Ok(results.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        results.into_iter().collect()
     })
 }

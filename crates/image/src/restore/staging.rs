@@ -15,7 +15,6 @@ use crate::error::{Attempt, Error, Result};
 use crate::format::{Backing, Chunk, Index, Region};
 use crate::layout::STAGING;
 use crate::sys::{self, PAGE};
-use crate::threads::lock_owners::{OwnerWord, Search};
 
 const HUGE_PAGE: usize = 2 << 20;
 const READ_WRITE: u32 = (libc::PROT_READ | libc::PROT_WRITE) as u32;
@@ -53,50 +52,32 @@ impl Staging {
         sys::map_code(at.start, code).to("map a stand-in for the vDSO")
     }
 
-    /// Maps and fills all that does not depend on the program's files. Returns the owners of the locks in it.
-    pub fn load(&self, index: &Index, files: &[File], reader: &Reader) -> Result<Vec<OwnerWord>> {
+    /// Maps and fills all that does not depend on the program's files.
+    pub fn load(&self, index: &Index, files: &[File], reader: &Reader) -> Result<()> {
         let mut segments = BTreeMap::new();
         let mut pieces = Vec::new();
         for ((region, chunks), (at, _)) in index.regions.iter().zip(&index.contents.memory).zip(&self.moves) {
             let protection = if chunks.is_empty() { region.protection } else { READ_WRITE };
-            let mut valid = at.clone();
             match region.backing {
                 Backing::Anonymous => map(at, region, protection, libc::MAP_PRIVATE, None),
-                Backing::File(file) => {
-                    let length = index.files[file].length.saturating_sub(region.offset) as usize;
-                    valid.end = at.start + at.len().min(length.next_multiple_of(PAGE));
-                    map_private(at, region, protection, &files[file])
-                }
+                Backing::File(file) => map_private(at, region, protection, &files[file]),
                 Backing::Segment(number) => map_segment(at, region, protection, segments.entry(number).or_default()),
                 Backing::SharedFile { .. } | Backing::SharedDescriptor(_) => continue,
             }
             .to(&format!("map {} bytes of the saved memory", at.len()))?;
             let shift = at.start.wrapping_sub(region.range.start);
-            let may_hold_locks = region.protection & READ_WRITE == READ_WRITE;
             let is_private = !matches!(region.backing, Backing::Segment(_));
-            pieces.extend(chunks.iter().map(|chunk| Piece {
-                chunk,
-                shift,
-                valid: valid.clone(),
-                may_hold_locks,
-                is_private,
-            }));
+            pieces.extend(chunks.iter().map(|chunk| Piece { chunk, shift, is_private }));
         }
 
-        let search = Search::new(&index.process.threads);
-        let mut owners = reader::in_parallel(&pieces, |piece, buffers, owners| {
-            piece.load(reader, buffers)?;
-            piece.find_owners(&search, false, owners);
-            Ok(())
-        })?;
-        pieces.iter().for_each(|piece| piece.find_owners(&search, true, &mut owners));
+        reader::in_parallel(&pieces, |piece, buffers| piece.load(reader, buffers))?;
 
         for ((region, chunks), (at, _)) in index.regions.iter().zip(&index.contents.memory).zip(&self.moves) {
             if !chunks.is_empty() && region.protection != READ_WRITE {
                 sys::protect(at, region.protection).to("protect the saved memory")?;
             }
         }
-        Ok(owners)
+        Ok(())
     }
 
     /// Call once the program's files and descriptors are back.
@@ -171,9 +152,6 @@ struct Piece<'a> {
     chunk: &'a Chunk,
     /// From a saved address to its staged one.
     shift: usize,
-    /// The part of the staged mapping that can be read.
-    valid: Range<usize>,
-    may_hold_locks: bool,
     is_private: bool,
 }
 
@@ -196,25 +174,5 @@ impl Piece<'_> {
             rest
         });
         Ok(())
-    }
-
-    /// The inside of a run is searched while it is in the cache, and its edges once the neighbours are there.
-    fn find_owners(&self, search: &Search, at_edges: bool, owners: &mut Vec<OwnerWord>) {
-        const EDGE: usize = 4 * Search::REACH;
-        for Range { start, end } in self.runs().filter(|_| self.may_hold_locks) {
-            let parts =
-                if at_edges { [start..start + EDGE, end - EDGE..end] } else { [start + EDGE..end - EDGE, 0..0] };
-            for part in parts.into_iter().filter(|part| !part.is_empty()) {
-                let (from, to) = (self.valid.start.max(part.start - EDGE), self.valid.end.min(part.end + EDGE));
-                // SAFETY: these words are mapped and loaded.
-                let words = unsafe { std::slice::from_raw_parts(from as *const u32, (to - from) / 4) };
-                search.scan(
-                    words,
-                    (part.start - from) / 4..(part.end - from) / 4,
-                    from.wrapping_sub(self.shift),
-                    owners,
-                );
-            }
-        }
     }
 }

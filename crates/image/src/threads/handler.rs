@@ -15,7 +15,7 @@ use super::interrupted::{self, Continuation};
 use super::parked::Parked;
 use crate::glibc::Glibc;
 use crate::signals::{self, Action, Info};
-use crate::sys;
+use crate::{family, sys};
 
 const SA_RESTORER: u64 = 0x0400_0000;
 /// Values of `Info::user`.
@@ -26,16 +26,21 @@ static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
 /// The handler stays for good, since a signal can arrive after its freeze has given up.
 pub fn install() -> Result<(), Errno> {
-    let handler = enter as *const () as usize;
-    let former = signals::action(FREEZE_SIGNAL).handler;
+    take_over(FREEZE_SIGNAL, enter, &GLIBC_HANDLER)
+}
+
+/// Gives `signal` a handler that ends in [`enter`], or in glibc's own, which goes to `displaced`.
+pub fn take_over(signal: i32, handler: unsafe extern "C" fn(), displaced: &AtomicUsize) -> Result<(), Errno> {
+    let handler = handler as usize;
+    let former = signals::action(signal).handler;
     if former != handler && former > libc::SIG_IGN {
-        GLIBC_HANDLER.store(former, Ordering::Relaxed);
+        displaced.store(former, Ordering::Relaxed);
     }
     let flags = (libc::SA_SIGINFO | libc::SA_RESTART) as u64 | SA_RESTORER;
     // Unwinders look for a function at the byte before a return address.
     let restorer = return_from_signal as *const () as usize + 1;
     // SAFETY: both addresses are code written for these roles.
-    unsafe { signals::set_action(FREEZE_SIGNAL, &Action { handler, flags, restorer, mask: signals::ALL }) }
+    unsafe { signals::set_action(signal, &Action { handler, flags, restorer, mask: signals::ALL }) }
 }
 
 pub fn ask_to_freeze(thread: i32) -> Result<(), Errno> {
@@ -101,7 +106,7 @@ global_asm!(
 
 unsafe extern "C" {
     #[link_name = "stillpoint_freeze_enter"]
-    fn enter();
+    pub fn enter();
     #[link_name = "stillpoint_freeze_unmasked"]
     fn unmasked();
     #[link_name = "stillpoint_freeze_waited"]
@@ -117,6 +122,10 @@ unsafe extern "C" fn handle(signal: i32, info: &Info, frame: *mut Frame, own: *m
         own.write(Continuation::none(frame));
         match (info.user, GLIBC_HANDLER.load(Ordering::Relaxed)) {
             (FREEZE, _) if is_ours => return freeze(frame, own),
+            _ if signal == family::SUMMONS => {
+                family::summoned(info.value);
+                return freeze(frame, own);
+            }
             (TRANSPLANT, _) if is_ours => {
                 let (saved, layouts) = *(info.value as *const (&Frame, &Layouts));
                 (*frame).copy_from(saved, layouts);

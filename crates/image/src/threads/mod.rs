@@ -7,7 +7,6 @@ mod context;
 mod frame;
 mod handler;
 mod interrupted;
-pub mod lock_owners;
 mod parked;
 mod pending;
 mod state;
@@ -19,6 +18,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 pub use self::frame::Layouts;
+pub use self::handler::{enter as enter_handler, take_over as take_over_signal};
 use self::interrupted::Sample;
 use self::parked::{Arrivals, Parked};
 pub use self::state::KernelState;

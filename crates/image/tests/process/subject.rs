@@ -85,6 +85,7 @@ impl Options {
             data_file: &|number| data_file(folder, number),
             kept_files: &folder.join("kept"),
             base: base.as_ref(),
+            is_last: self.then_die,
             exclude_memory: &[],
             shared_memory: &[],
             exclude_descriptors: &[],

@@ -1,0 +1,1 @@
+//! Reads the data files of format 1, as far as verifying them takes.

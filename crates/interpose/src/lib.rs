@@ -1,0 +1,25 @@
+//! The layer between a program and libc. It knows nothing of MPI, since children and scripts have it too.
+//!
+//! Until the first resume a wrapper costs one test. Wrappers may run before any constructor, in a signal handler, and
+//! between `vfork` and `exec`, so they take no lock and allocate nothing.
+
+#[cfg(feature = "exports")]
+#[macro_use]
+mod next;
+
+pub mod cancel;
+pub mod clocks;
+pub mod ids;
+pub mod ipc;
+pub mod locks;
+pub mod spawn;
+
+/// For the library's constructor, in every process that has it.
+pub fn on_load() {
+    #[cfg(feature = "exports")]
+    next::look_up_all();
+    spawn::on_load();
+    ids::on_load();
+    clocks::on_load();
+    locks::on_load();
+}

@@ -1,0 +1,3 @@
+//! Locks that were held at the checkpoint.
+
+pub(crate) fn on_load() {}
