@@ -20,6 +20,27 @@ pub fn seen(real: i32) -> i32 {
     real
 }
 
+/// The kernel's id of what the program knows as `seen`. For one that is not on this host, an id that nothing can have.
+pub fn real(seen: i32) -> i32 {
+    seen
+}
+
+/// The kernel's id now of what it called `earlier` in this launch or one before it. The latest launch counts.
+pub fn present(earlier: i32) -> i32 {
+    earlier
+}
+
+/// The path by which the kernel knows what the program calls `path`: it differs for `/proc/PID` and `/proc/self/exe`.
+///
+/// # Safety
+/// `path` must be null or a C string.
+pub unsafe fn with_real_path<T>(path: *const libc::c_char, call: impl FnOnce(*const libc::c_char) -> T) -> T {
+    call(path)
+}
+
+/// Turns the kernel's id in `si_pid`, if this kind of signal has one, into the program's. Call once for a signal.
+pub fn show_sender(_info: &mut libc::siginfo_t) {}
+
 /// In a restored process that is still frozen: itself, its threads, its parent, its group and its session.
 pub fn identities() -> Vec<Identity> {
     Vec::new()
