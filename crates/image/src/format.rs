@@ -3,7 +3,7 @@
 //! The caller keeps the checksum of the index and footer, and the index has that of every chunk and kept file. An index
 //! that [`Index::decode`] returns is consistent, so its users may compute with its numbers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::ops::Range;
@@ -12,12 +12,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::cpu::Cpu;
 use crate::descriptors::Descriptors;
 use crate::error::{Error, Result};
 use crate::layout::{RESERVED, USER_END};
+use crate::memory::flags::Flags;
 use crate::sys::PAGE;
 
 const MAGIC: [u8; 8] = *b"STILLIM1";
@@ -70,9 +71,7 @@ pub struct MappedFile {
 pub struct Region {
     pub range: Range<usize>,
     pub protection: u32,
-    pub grows_down: bool,
-    /// Arguments for `madvise`.
-    pub advice: Vec<i32>,
+    pub flags: Flags,
     pub backing: Backing,
     pub offset: u64,
 }
@@ -100,6 +99,8 @@ pub struct Contents {
     pub attachments: Vec<Vec<Chunk>>,
     /// For each checkpoint that supplies chunks, this one included: where the chunks in its data file end.
     pub sources: BTreeMap<u64, u64>,
+    /// Earlier checkpoints in whose data files the save met damage.
+    pub found_damaged: BTreeSet<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -134,6 +135,11 @@ impl Chunk {
 
     pub fn stored_length(&self) -> usize {
         self.place.compressed.map_or(self.plain_length(), |it| (it.length as usize).next_multiple_of(PAGE))
+    }
+
+    /// Whether these are the `stored_length` bytes that were written for it.
+    pub fn is_intact(&self, stored: &[u8]) -> bool {
+        self.place.compressed.map_or_else(|| xxh3_128(stored) == self.hash, |it| xxh3_64(stored) == it.checksum)
     }
 
     pub fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
@@ -221,6 +227,7 @@ impl Index {
         let is_in_place = start < end
             && (start | end | region.offset as usize).is_multiple_of(PAGE)
             && (end | region.offset as usize) < USER_END + PAGE
+            && region.flags.suits(&region.range)
             && (end <= RESERVED.start || start >= RESERVED.end);
         // Writing to a mapping past the end of its file would raise SIGBUS.
         let writable_length = match region.backing {

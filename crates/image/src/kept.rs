@@ -1,5 +1,7 @@
 //! Keeps a copy of each mapped file under its hash, so that a rebuild or an update does not strand a checkpoint.
 
+pub mod mending;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -65,9 +67,10 @@ pub fn keep_all(originals: &[Original], folder: &Path) -> Result<Vec<MappedFile>
 impl Original {
     fn keep(&self, folder: &Path, has_copied: &mut bool) -> Result<MappedFile> {
         let Stamp { length, modified, .. } = self.stamp;
-        let is_there = |hash| fs::metadata(folder.join(kept_name(hash))).is_ok_and(|copy| copy.len() == length);
-        if let Some(file) = known().get(&self.stamp).filter(|file| file.hash.is_some_and(is_there)) {
-            return Ok(file.clone());
+        // What the copy holds is the audit's to check.
+        let is_there = |hash| folder.join(kept_name(hash)).exists();
+        if let Some(file) = self.as_known().filter(|file| file.hash.is_some_and(is_there)) {
+            return Ok(file);
         }
         let mut file = MappedFile { path: self.path.clone().into(), length, modified, hash: None };
         if self.is_kept {
@@ -81,6 +84,13 @@ impl Original {
             known().insert(self.stamp, file.clone());
         }
         Ok(file)
+    }
+
+    /// A mapped copy is known by its name too: if it has changed, that is damage and not a new version.
+    fn as_known(&self) -> Option<MappedFile> {
+        let (known, name) = (known(), self.path.file_name()?);
+        let is_its_copy = |file: &&MappedFile| file.hash.is_some_and(|hash| *name == *kept_name(hash));
+        known.get(&self.stamp).or_else(|| known.values().find(is_its_copy)).cloned()
     }
 
     fn read(&self, sink: &mut dyn Write, destination: &Path) -> Result<u128> {
@@ -111,14 +121,18 @@ impl Original {
     }
 }
 
-fn hash_into(mut file: &File, sink: &mut dyn Write) -> io::Result<u128> {
+fn hash_into(file: &File, sink: &mut dyn Write) -> io::Result<u128> {
+    digest_into(file, sink).map(|hasher| hasher.digest128())
+}
+
+fn digest_into(file: &File, sink: &mut dyn Write) -> io::Result<Xxh3Default> {
     // On the heap, its last contents would go into every later image.
     let mut buffer = sys::Buffer::new(256 << 10)?;
     let mut hasher = Xxh3Default::new();
     loop {
-        let count = file.read(&mut buffer)?;
+        let count = sys::read_direct(file, |mut file| file.read(&mut buffer))?;
         if count == 0 {
-            return Ok(hasher.digest128());
+            return Ok(hasher);
         }
         hasher.update(&buffer[..count]);
         sink.write_all(&buffer[..count])?;

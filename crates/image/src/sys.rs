@@ -142,7 +142,7 @@ impl std::ops::Deref for Buffer {
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the mapping is this value's alone.
-        unsafe { bytes(self.0.clone()) }
+        unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(self.0.start), self.0.len()) }
     }
 }
 
@@ -179,6 +179,26 @@ pub unsafe fn advise(range: &Range<usize>, advice: i32) {
 /// Turns `O_DIRECT` on or off, where the file system has it.
 pub fn set_direct(file: &fs::File, is_direct: bool) {
     let _ = rustix::fs::fcntl_setfl(file, if is_direct { OFlags::DIRECT } else { OFlags::empty() });
+}
+
+/// Opens a file to learn what the disk holds. A file system without `O_DIRECT` is asked to drop what it has cached.
+pub fn open_uncached(path: &std::path::Path) -> io::Result<fs::File> {
+    let file = fs::File::open(path)?;
+    if rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_err() {
+        let _is_only_advice = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+    }
+    Ok(file)
+}
+
+/// Some file systems accept `O_DIRECT`, but not reads aligned like ours. `read` is then tried again without.
+pub fn read_direct<T>(file: &fs::File, mut read: impl FnMut(&fs::File) -> io::Result<T>) -> io::Result<T> {
+    match read(file) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+            set_direct(file, false);
+            read(file)
+        }
+        result => result,
+    }
 }
 
 pub fn sync_directory(path: &std::path::Path) -> io::Result<()> {

@@ -22,16 +22,28 @@ pub struct Mapping {
     pub swapped: usize,
     /// Modified pages that are mapped elsewhere too.
     pub shared_dirty: usize,
+    pub page_size: usize,
+    pub protection_key: u8,
 }
 
 impl Mapping {
     /// One of the two-letter `VmFlags`.
     pub fn has(&self, flag: &str) -> bool {
-        self.flags.split(' ').any(|it| it == flag)
+        self.flags().any(|it| it == flag)
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = &str> {
+        self.flags.split_ascii_whitespace()
     }
 
     pub fn name_starts_with(&self, start: &str) -> bool {
         self.path.as_os_str().as_bytes().starts_with(start.as_bytes())
+    }
+
+    /// For messages.
+    pub fn describe(&self) -> String {
+        let place = format!("the memory at {:#x}", self.range.start);
+        if self.path.as_os_str().is_empty() { place } else { format!("{place} ({})", self.path.display()) }
     }
 
     /// The vDSO and its data.
@@ -61,9 +73,12 @@ impl Mapping {
         let (key, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
         let value = || str::from_utf8(value[1..].trim_ascii()).ok();
         let size = match key {
-            b"Anonymous" | b"Private_Hugetlb" => &mut self.anonymous,
+            // Private huge pages count as shared while a forked child has them too.
+            b"Anonymous" | b"Private_Hugetlb" | b"Shared_Hugetlb" => &mut self.anonymous,
             b"Swap" => &mut self.swapped,
             b"Shared_Dirty" => &mut self.shared_dirty,
+            b"KernelPageSize" => &mut self.page_size,
+            b"ProtectionKey" => return value()?.parse().ok().map(|key| self.protection_key = key),
             b"VmFlags" => return value().map(|flags| self.flags = flags.to_owned()),
             _ => return Some(()),
         };
@@ -85,7 +100,10 @@ fn unescape(mut text: &[u8]) -> PathBuf {
 
 /// `list` is `maps` or `smaps`.
 pub fn read(list: &str) -> io::Result<Vec<Mapping>> {
-    let mut file = BufReader::new(File::open(format!("/proc/self/{list}"))?);
+    parse(BufReader::new(File::open(format!("/proc/self/{list}"))?))
+}
+
+pub fn parse(mut file: impl BufRead) -> io::Result<Vec<Mapping>> {
     let (mut mappings, mut line) = (Vec::<Mapping>::new(), Vec::new());
     while file.read_until(b'\n', &mut line)? != 0 {
         line.pop();

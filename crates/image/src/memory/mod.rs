@@ -1,5 +1,11 @@
 //! What is in the address space of this process.
 
+pub mod flags;
+mod guards;
+pub mod huge_pages;
+pub mod mapping;
 pub mod maps;
 pub mod pages;
+pub mod reapply;
+mod settings;
 pub mod survey;

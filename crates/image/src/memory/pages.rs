@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
 use rustix::process::{self, DumpableBehavior};
 
 use crate::sys::{self, PAGE};
@@ -37,6 +38,12 @@ pub struct Pages {
 /// How many pages are asked about at a time.
 const BATCH: usize = 8192;
 
+/// The kinds of page that `PAGEMAP_SCAN` tells apart.
+const FILE: usize = 1 << 2;
+const PRESENT: usize = 1 << 3;
+const SWAPPED: usize = 1 << 4;
+const GUARD: usize = 1 << 8;
+
 impl Pages {
     pub fn open() -> io::Result<Self> {
         // The files of a process that forbids dumps belong to root.
@@ -49,11 +56,10 @@ impl Pages {
         Ok(Self { map: map?, memory: memory? })
     }
 
-    /// Reads whatever the protection. False for a page that the program could not read either: a guard page, or one past
-    /// the end of its file.
-    pub fn read(&self, address: usize, page: &mut [u8]) -> io::Result<bool> {
+    /// Reads whatever the `protection` of its mapping. False for a page that the program could not read either.
+    pub fn read(&self, address: usize, page: &mut [u8], protection: u32) -> io::Result<bool> {
         match self.memory.read_exact_at(page, address as u64) {
-            Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(false),
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => read_as_program(address, page, protection),
             result => result.map(|()| true),
         }
     }
@@ -71,17 +77,24 @@ impl Pages {
         }
     }
 
-    /// From Linux 6.7. Its time does not depend on how much was never touched.
     fn scan(&self, rest: &mut Range<usize>) -> Result<Vec<Run>, Errno> {
+        // Not of a file, and present or swapped.
+        self.scan_for(rest, [FILE, FILE, PRESENT | SWAPPED])
+    }
+
+    /// Like `next_runs`, for guard pages. From Linux 6.15.
+    pub fn next_guards(&self, rest: &mut Range<usize>) -> Result<Vec<Run>, Errno> {
+        self.scan_for(rest, [0, GUARD, 0])
+    }
+
+    /// From Linux 6.7. Its time does not depend on how much was never touched.
+    fn scan_for(&self, rest: &mut Range<usize>, [inverted, all_of, any_of]: [usize; 3]) -> Result<Vec<Run>, Errno> {
         const PAGEMAP_SCAN: usize = 0xc060_6610;
-        const FILE: usize = 1 << 2;
-        const PRESENT: usize = 1 << 3;
-        const SWAPPED: usize = 1 << 4;
         const WALK_END: usize = 4;
         let mut found = [[0usize; 3]; 256];
         let (out, room) = (found.as_mut_ptr() as usize, found.len());
-        // `struct pm_scan_arg`: not of a file, and present or swapped.
-        let mut query = [96, 0, rest.start, rest.end, 0, out, room, 0, FILE, FILE, PRESENT | SWAPPED, PRESENT];
+        // `struct pm_scan_arg`.
+        let mut query = [96, 0, rest.start, rest.end, 0, out, room, 0, inverted, all_of, any_of, PRESENT];
         let arguments = [self.map.as_raw_fd() as usize, PAGEMAP_SCAN, query.as_mut_ptr() as usize];
         // SAFETY: the kernel writes to the query, and at most `room` records.
         let count = unsafe { sys::call(libc::SYS_ioctl, arguments) }?;
@@ -96,6 +109,22 @@ impl Pages {
         // The top bits are: present, swapped, of a file.
         let state = |entry: &[u8; 8]| matches!(entry[7] >> 5, 0b100 | 0b010).then_some(entry[7] >> 7 == 1);
         Ok(gather(range.start, entries.iter().map(state)))
+    }
+}
+
+/// `/proc/self/mem` is denied some pages that the program can reach: under `proc_mem.force_override=never`, all that it
+/// has protected. The kernel's copy into a pipe faults where the program would, but with an error for the signal.
+fn read_as_program(address: usize, page: &mut [u8], protection: u32) -> io::Result<bool> {
+    let (range, readable) = (address..address + PAGE, protection | libc::PROT_READ as u32);
+    let (output, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    let protect = |wanted| if readable == protection { Ok(()) } else { sys::protect(&range, wanted) };
+    protect(readable)?;
+    // SAFETY: the kernel only reads.
+    let copied = unsafe { sys::call(libc::SYS_write, [input.as_raw_fd() as usize, address, PAGE]) };
+    protect(protection)?;
+    match copied {
+        Err(Errno::FAULT) => Ok(false),
+        copied => Ok(copied? == PAGE && rustix::io::read(output, page)? == PAGE),
     }
 }
 
@@ -130,6 +159,18 @@ fn gather(start: usize, states: impl Iterator<Item = Option<bool>>) -> Vec<Run> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_protected_page_is_read_without_proc_and_one_past_its_file_is_not() {
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&[7; PAGE], 0).unwrap();
+        let arguments = [0, 2 * PAGE, 0, libc::MAP_PRIVATE as usize, file.as_raw_fd() as usize];
+        // SAFETY: it replaces nothing.
+        let (start, mut page) = (unsafe { sys::call(libc::SYS_mmap, arguments) }.unwrap(), [0; PAGE]);
+        assert!(read_as_program(start, &mut page, 0).unwrap());
+        assert_eq!(page, [7; PAGE]);
+        assert!(!Pages::open().unwrap().read(start + PAGE, &mut page, 0).unwrap());
+    }
 
     #[test]
     fn old_and_new_kernels_find_the_same_pages() {

@@ -1,30 +1,22 @@
 //! Decides for each mapping how it will come back, and which of its pages the image must hold for that.
 
 use std::ops::Range;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, iter};
 
 use rustix::fs::Access;
 
+use super::flags::{Flags, Inspector};
 use super::maps::{self, Mapping};
 use super::pages::Selection;
+use super::settings::Settings;
 use crate::SharedMemory;
 use crate::descriptors::Descriptors;
 use crate::error::{Attempt, Error, Result};
 use crate::format::{Backing, Region};
 use crate::kept::Original;
-use crate::layout::{STAGING, USER_END};
-
-/// The `VmFlags` that `madvise` sets.
-const ADVICE: [(&str, i32); 6] = [
-    ("hg", libc::MADV_HUGEPAGE),
-    ("nh", libc::MADV_NOHUGEPAGE),
-    ("dd", libc::MADV_DONTDUMP),
-    ("dc", libc::MADV_DONTFORK),
-    ("wf", libc::MADV_WIPEONFORK),
-    ("mg", libc::MADV_MERGEABLE),
-];
+use crate::layout::STAGING;
 
 #[derive(Clone)]
 pub struct Area {
@@ -35,17 +27,15 @@ pub struct Area {
 impl Area {
     pub fn anonymous(range: Range<usize>) -> Self {
         let protection = (libc::PROT_READ | libc::PROT_WRITE) as u32;
-        let region =
-            Region { range, protection, grows_down: false, advice: Vec::new(), backing: Backing::Anonymous, offset: 0 };
+        let region = Region { range, protection, flags: Flags::default(), backing: Backing::Anonymous, offset: 0 };
         Self { region, selection: Selection::Modified }
     }
 
     /// Whether a forked child sees it as it was at the fork.
     pub fn is_in_snapshots(&self) -> bool {
-        let is_withheld = |advice: &i32| [libc::MADV_DONTFORK, libc::MADV_WIPEONFORK].contains(advice);
         !matches!(self.selection, Selection::All | Selection::Resident)
             && !matches!(self.region.backing, Backing::Segment(_))
-            && !self.region.advice.iter().any(is_withheld)
+            && self.region.flags.survives_fork()
     }
 }
 
@@ -55,6 +45,8 @@ pub struct Survey {
     pub files: Vec<Original>,
     /// The most that the process's own pages come to.
     pub private_bytes: usize,
+    pub settings: Settings,
+    pub warnings: Vec<String>,
 }
 
 impl Survey {
@@ -67,9 +59,11 @@ impl Survey {
         let mappings = maps::read("smaps").to("list the process's memory")?;
         let mut excluded = excluded.to_vec();
         excluded.sort_unstable_by_key(|range| range.start);
-        let mut survey = Self::default();
+        let mut survey = Self { settings: Settings::capture()?, ..Self::default() };
+        let mut inspector = Inspector::new()?;
         let mut listed_up_to = 0;
-        for mapping in mappings.iter().filter(|it| it.range.end <= USER_END && !it.is_kernel_page()) {
+        for mapping in mappings.iter().filter(|it| !it.name_starts_with("[vsyscall]") && !it.is_kernel_page()) {
+            inspector.check_place(mapping)?;
             // The list is read in pieces, between which a mapping can merge with its neighbour.
             let parts = subtract(mapping.range.start.max(listed_up_to)..mapping.range.end, &excluded);
             listed_up_to = listed_up_to.max(mapping.range.end);
@@ -80,7 +74,8 @@ impl Survey {
                 parts.into_iter().for_each(|part| survey.add_share(mapping, part, &share.own));
                 continue;
             }
-            let (backing, selection) = if is_private(mapping)? {
+            inspector.admit(mapping)?;
+            let (backing, selection) = if is_private(mapping) {
                 survey.private(mapping, descriptors, copy_limit)
             } else {
                 shared(mapping, &mappings, descriptors, copy_limit)?
@@ -89,16 +84,16 @@ impl Survey {
             for range in parts {
                 let skipped = (range.start - mapping.range.start) as u64;
                 let region = Region {
+                    flags: inspector.flags(mapping, &range)?,
                     range,
                     protection: mapping.protection,
-                    grows_down: mapping.has("gd"),
-                    advice: ADVICE.iter().filter(|(flag, _)| mapping.has(flag)).map(|&(_, advice)| advice).collect(),
                     offset: if backing == Backing::Anonymous { 0 } else { mapping.offset + skipped },
                     backing: backing.clone(),
                 };
                 survey.add(Area { region, selection });
             }
         }
+        survey.warnings = inspector.warnings();
         let span: usize = survey.areas.iter().map(|area| area.region.range.len()).sum();
         let limit = STAGING.len() - (1 << 40);
         if span > limit {
@@ -125,7 +120,8 @@ impl Survey {
 
     fn add_share(&mut self, mapping: &Mapping, part: Range<usize>, own: &Range<usize>) {
         let [from, to] = [own.start, own.end].map(|bound| bound.clamp(part.start, part.end));
-        let kept = if mapping.swapped == 0 { Selection::Resident } else { Selection::All };
+        // Of huge pages, `mincore` knows only those that this process has touched.
+        let kept = if mapping.swapped == 0 && !mapping.has("ht") { Selection::Resident } else { Selection::All };
         let pieces = [(part.start..from, Selection::Nothing), (from..to, kept), (to..part.end, Selection::Nothing)];
         for (range, selection) in pieces.into_iter().filter(|(range, _)| !range.is_empty()) {
             self.add(Area { selection, ..Area::anonymous(range) });
@@ -138,6 +134,10 @@ impl Survey {
         let modified = if is_blank { Selection::Nothing } else { Selection::Modified };
         if mapping.inode == 0 || mapping.name_starts_with("/dev/zero") || mapping.name_starts_with("/anon_hugepage") {
             return (Backing::Anonymous, modified);
+        }
+        // A kept copy of a file of hugetlbfs would have small pages.
+        if mapping.has("ht") {
+            return (Backing::Anonymous, Selection::All);
         }
         let is_it = |file: &Original| file.stamp.inode == mapping.inode && file.path == mapping.path;
         let known = self.files.iter().rposition(is_it);
@@ -165,18 +165,9 @@ impl Survey {
     }
 }
 
-/// Refuses the memory of devices. glibc maps some of its tables shared, but nobody writes to those.
-fn is_private(mapping: &Mapping) -> Result<bool> {
-    let is_device = mapping.name_starts_with("/dev/")
-        && !mapping.name_starts_with("/dev/zero")
-        && fs::metadata(&mapping.path)
-            .is_ok_and(|it| it.file_type().is_char_device() || it.file_type().is_block_device());
-    let is_kernel_object = ["anon_inode:", "socket:", "/[aio]"].iter().any(|name| mapping.name_starts_with(name));
-    if is_device || is_kernel_object || mapping.has("io") || mapping.has("pf") {
-        let name = mapping.path.display();
-        return Err(Error::Refused(format!("the program has mapped the memory of {name}, which cannot be saved")));
-    }
-    Ok(!mapping.is_shared || (!mapping.has("mw") && is_system_file(&mapping.path)))
+/// glibc maps some of its tables shared, but nobody writes to those.
+fn is_private(mapping: &Mapping) -> bool {
+    !mapping.is_shared || (!mapping.has("mw") && is_system_file(&mapping.path))
 }
 
 fn is_system_file(path: &Path) -> bool {

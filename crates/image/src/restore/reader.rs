@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::Source;
 use crate::error::{Attempt, Error, Result};
@@ -62,21 +62,15 @@ impl Reader {
     pub fn read(&self, chunk: &Chunk, plain: &mut [u8], spare: &mut [u8]) -> Result<()> {
         let ((file, path), offset) = (&self.files[&chunk.place.checkpoint], chunk.place.offset);
         let fill = |bytes: &mut [u8]| {
-            let read = file.read_exact_at(bytes, offset).or_else(|error| {
-                if error.raw_os_error() != Some(libc::EINVAL) {
-                    return Err(error);
-                }
-                sys::set_direct(file, false);
-                file.read_exact_at(bytes, offset)
-            });
-            read.map_err(|error| Error::reading(path, error))
+            sys::read_direct(file, |file| file.read_exact_at(bytes, offset))
+                .map_err(|error| Error::reading(path, error))
         };
         let is_unpacked = match chunk.place.compressed {
             None => fill(plain).map(|()| true)?,
             Some(compressed) => {
                 let stored = &mut spare[..chunk.stored_length()];
                 fill(stored)?;
-                xxh3_64(stored) == compressed.checksum
+                chunk.is_intact(stored)
                     && lz4_flex::block::decompress_into(&stored[..compressed.length as usize], plain).is_ok()
             }
         };

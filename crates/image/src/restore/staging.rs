@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -14,6 +14,8 @@ use super::reader::{self, Reader};
 use crate::error::{Attempt, Error, Result};
 use crate::format::{Backing, Chunk, Index, Region};
 use crate::layout::STAGING;
+use crate::memory::huge_pages;
+use crate::memory::mapping::{self, map, map_anonymous};
 use crate::sys::{self, PAGE};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -30,15 +32,15 @@ impl Staging {
     pub fn plan(regions: &[Region]) -> Result<Self> {
         sys::map_fresh(STAGING.start..STAGING.start + PAGE).to("reserve addresses for the saved memory")?;
         let mut staging = Self { moves: Vec::new() };
-        regions.iter().try_for_each(|region| staging.place(&region.range).map(drop))?;
+        regions.iter().try_for_each(|region| staging.place(&region.range, region.flags.huge_page).map(drop))?;
         Ok(staging)
     }
 
-    fn place(&mut self, range: &Range<usize>) -> Result<Range<usize>> {
+    fn place(&mut self, range: &Range<usize>, huge_page: Option<usize>) -> Result<Range<usize>> {
         // The gap keeps the kernel from merging neighbours.
         let free = self.moves.last().map_or(STAGING.start, |(last, _)| last.end) + 2 * PAGE;
-        let start =
-            if range.len() < HUGE_PAGE { free } else { free.next_multiple_of(HUGE_PAGE) + range.start % HUGE_PAGE };
+        let unit = huge_page.unwrap_or(HUGE_PAGE);
+        let start = if range.len() < unit { free } else { free.next_multiple_of(unit) + range.start % unit };
         if start + range.len() > STAGING.end {
             return Err(Error::Refused("the saved address space is too large to restore".into()));
         }
@@ -48,7 +50,7 @@ impl Staging {
 
     /// Adds a piece of code that belongs at `address`.
     pub fn add_code(&mut self, address: usize, code: &[u8]) -> Result<()> {
-        let at = self.place(&(address..address + code.len().next_multiple_of(PAGE)))?;
+        let at = self.place(&(address..address + code.len().next_multiple_of(PAGE)), None)?;
         sys::map_code(at.start, code).to("map a stand-in for the vDSO")
     }
 
@@ -59,9 +61,14 @@ impl Staging {
         for ((region, chunks), (at, _)) in index.regions.iter().zip(&index.contents.memory).zip(&self.moves) {
             let protection = if chunks.is_empty() { region.protection } else { READ_WRITE };
             match region.backing {
-                Backing::Anonymous => map(at, region, protection, libc::MAP_PRIVATE, None),
+                Backing::Anonymous => map_anonymous(at, region, protection, chunks),
                 Backing::File(file) => map_private(at, region, protection, &files[file]),
-                Backing::Segment(number) => map_segment(at, region, protection, segments.entry(number).or_default()),
+                Backing::Segment(number) => {
+                    let segment = segments.entry(number).or_insert_with(|| {
+                        huge_pages::memory_file(index.regions.iter().filter(|view| view.backing == region.backing))
+                    });
+                    map_segment(at, region, protection, segment)
+                }
                 Backing::SharedFile { .. } | Backing::SharedDescriptor(_) => continue,
             }
             .to(&format!("map {} bytes of the saved memory", at.len()))?;
@@ -74,7 +81,7 @@ impl Staging {
 
         for ((region, chunks), (at, _)) in index.regions.iter().zip(&index.contents.memory).zip(&self.moves) {
             if !chunks.is_empty() && region.protection != READ_WRITE {
-                sys::protect(at, region.protection).to("protect the saved memory")?;
+                mapping::protect(at, region.protection).to("protect the saved memory")?;
             }
         }
         Ok(())
@@ -106,24 +113,6 @@ impl Drop for Staging {
     }
 }
 
-fn map(at: &Range<usize>, region: &Region, protection: u32, sharing: i32, file: Option<RawFd>) -> Result<(), Errno> {
-    // The saved process may have got its memory in pieces that the kernel would not promise as one.
-    let mut flags = sharing | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
-    if file.is_none() {
-        flags |= libc::MAP_ANONYMOUS | if region.grows_down { libc::MAP_GROWSDOWN } else { 0 };
-    }
-    let (file, offset) = file.map_or((-1, 0), |file| (file, region.offset));
-    // SAFETY: it replaces nothing, and the mapping has no contents yet that advice could discard.
-    unsafe {
-        sys::call(
-            libc::SYS_mmap,
-            [at.start, at.len(), protection as usize, flags as usize, file as usize, offset as usize],
-        )?;
-        region.advice.iter().for_each(|&advice| sys::advise(at, advice));
-    }
-    Ok(())
-}
-
 /// Code on a file system that is mounted `noexec` has to be copied.
 fn map_private(at: &Range<usize>, region: &Region, protection: u32, file: &File) -> Result<(), Errno> {
     let is_code = region.protection & libc::PROT_EXEC as u32 != 0;
@@ -135,7 +124,7 @@ fn map_private(at: &Range<usize>, region: &Region, protection: u32, file: &File)
     // SAFETY: it was just mapped.
     let copied = file.read_exact_at(unsafe { sys::bytes(at.start..at.start + length) }, region.offset);
     copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
-    sys::protect(at, protection)
+    mapping::protect(at, protection)
 }
 
 fn map_segment(at: &Range<usize>, region: &Region, protection: u32, segment: &mut Option<File>) -> Result<(), Errno> {

@@ -5,9 +5,10 @@ use std::arch::{asm, global_asm};
 use std::convert::Infallible;
 use std::ops::Range;
 
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::format::Process;
 use crate::layout::{HANDOFF, RESERVED, USER_END};
+use crate::memory::maps;
 use crate::sys::{self, PAGE};
 use crate::threads::KernelState;
 
@@ -54,8 +55,14 @@ struct MemoryMap {
     executable: i32,
 }
 
-/// Whether the kernel lets a process set the bounds of its heap and stack.
+/// Whether the kernel lets this process give up its memory, and set the bounds of its heap and stack.
 pub fn check_kernel() -> Result<()> {
+    if let Some(sealed) = maps::read("smaps").to("list the restorer's memory")?.iter().find(|it| it.has("sl")) {
+        let name = sealed.describe();
+        return Err(Error::Refused(format!(
+            "{name} is sealed in the new process, and cannot make way for the saved one"
+        )));
+    }
     let mut size = 0u32;
     let arguments = [libc::PR_SET_MM as usize, libc::PR_SET_MM_MAP_SIZE as usize, &raw mut size as usize];
     // SAFETY: the kernel writes one number.

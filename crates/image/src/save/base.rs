@@ -1,8 +1,12 @@
 //! The chunks of earlier checkpoints that a new one may refer to.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+mod checker;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use self::checker::Checker;
 use crate::SaveRequest;
 use crate::format::{Index, Place};
 
@@ -14,7 +18,16 @@ pub struct Base {
     number: u64,
     checksum: u64,
     pub memory_bytes: usize,
-    paths: BTreeMap<u64, PathBuf>,
+    pub paths: BTreeMap<u64, PathBuf>,
+    is_distrusted: bool,
+}
+
+/// The newest checkpoint whose audit met a damaged chunk. If it then failed, the base still refers to that chunk.
+pub static DAMAGE_MET_BY: AtomicU64 = AtomicU64::new(0);
+
+/// Whether the writer has to read each chunk back before it reuses it.
+pub fn is_distrusted(request: &SaveRequest) -> bool {
+    request.is_last || request.base.is_some_and(|base| base.number < DAMAGE_MET_BY.load(Relaxed))
 }
 
 #[derive(Default)]
@@ -22,6 +35,8 @@ pub struct Reusable {
     pub places: BTreeMap<u128, Place>,
     /// As in the index.
     pub sources: BTreeMap<u64, u64>,
+    /// If each chunk is to be read back before it is reused.
+    pub checker: Option<Checker>,
 }
 
 impl Base {
@@ -34,13 +49,15 @@ impl Base {
             checksum: report.checksum,
             memory_bytes: report.memory_bytes as usize,
             paths,
+            is_distrusted: is_distrusted(request),
         })
     }
 
     /// Leaves out files of which less than half is still in use, so a checkpoint pins at most twice the size of the one
-    /// before. What cannot be read is simply written again.
-    pub fn load(&self) -> Reusable {
+    /// before. What cannot be read is written again, and its checkpoint added to `found_damaged`.
+    pub fn load(&self, found_damaged: &mut BTreeSet<u64>) -> Reusable {
         let Ok((Index { contents, .. }, _)) = Index::read(&self.paths[&self.number], self.number, self.checksum) else {
+            found_damaged.insert(self.number);
             return Reusable::default();
         };
         let chunks: BTreeMap<_, _> = contents.chunks().map(|chunk| (chunk.hash, chunk)).collect();
@@ -51,13 +68,16 @@ impl Base {
         let is_worth_keeping = |&(number, used): &(u64, u64)| {
             let status = self.paths.get(&number).and_then(|path| path.metadata().ok());
             let end = contents.sources[&number];
-            2 * used >= end && status.is_some_and(|status| status.len() > end)
+            let is_there = status.is_some_and(|status| status.len() > end);
+            found_damaged.extend((!is_there).then_some(number));
+            2 * used >= end && is_there
         };
         let mut best: Vec<_> = in_use.into_iter().filter(is_worth_keeping).collect();
         best.sort_unstable_by_key(|&(_, used)| std::cmp::Reverse(used));
         let sources: BTreeMap<_, _> =
             best.iter().take(MOST_SOURCES).map(|&(number, _)| (number, contents.sources[&number])).collect();
         let places = chunks.iter().map(|(&hash, chunk)| (hash, chunk.place));
-        Reusable { places: places.filter(|(_, place)| sources.contains_key(&place.checkpoint)).collect(), sources }
+        let places = places.filter(|(_, place)| sources.contains_key(&place.checkpoint)).collect();
+        Reusable { places, sources, checker: self.is_distrusted.then(|| Checker::new(self.paths.clone())) }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::headroom;
+use crate::memory::huge_pages;
 use crate::memory::survey::Survey;
 use crate::{Mode, SaveRequest, sys};
 
@@ -28,7 +29,9 @@ pub fn is_background(request: &SaveRequest, survey: &Survey) -> bool {
     };
     // At worst every page is copied, in every rank.
     let needed = (survey.private_bytes as u64 / 8 * 9 + WRITER_BYTES) * u64::from(request.ranks_on_host.max(1));
-    is_wanted && needed <= headroom::measure()
+    is_wanted
+        && !survey.areas.iter().any(|area| huge_pages::is_harmed_by_fork(&area.region))
+        && needed <= headroom::measure()
 }
 
 /// What a process has used, by `getrusage`.

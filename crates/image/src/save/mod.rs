@@ -1,5 +1,6 @@
 //! Saves the process. While threads are frozen, memory and attachments are captured; all else waits for the thaw.
 
+mod audit;
 mod base;
 mod choice;
 mod compressor;
@@ -17,6 +18,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Instant;
 
+use self::audit::Audit;
 use self::base::Base;
 use self::scratch::Scratch;
 use self::sink::Sink;
@@ -29,6 +31,7 @@ use crate::error::{Attempt, Error, Result};
 use crate::glibc::Glibc;
 use crate::layout::RESERVED;
 use crate::memory::pages::Pages;
+use crate::memory::reapply::reapply;
 use crate::memory::survey::{Area, Survey};
 use crate::restore::{arrival, vdso};
 use crate::threads::Threads;
@@ -89,7 +92,9 @@ impl Frozen {
         if let Some(revived) = unsafe { self.0.suspend(Scratch::STACK_END, &mut capture) }? {
             // The image may have caught it half written.
             std::mem::forget(captured);
-            return Ok(Saved::Resumed(arrival::complete(&self.0, &revived, &process, &descriptors, &attributes)));
+            let mut resumed = arrival::complete(&self.0, &revived, &process, &descriptors, &attributes);
+            resumed.warnings.extend(reapply(&survey));
+            return Ok(Saved::Resumed(resumed));
         }
         let captured = captured.ok_or_else(|| Error::Refused("no memory is left for writing the image".into()))?;
         let captured = captured.map_err(|error| error.copy())?;
@@ -101,6 +106,7 @@ impl Frozen {
             process,
             descriptors,
             survey,
+            audit: Audit::of(request),
             captured,
             _scratch: scratch,
         }))
@@ -125,7 +131,7 @@ impl Plan<'_> {
 
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(self.path);
         // SAFETY: the scratch memory outlives the sink.
-        let sink = unsafe { Sink::new(file.to_file("create", self.path)?, Scratch::BUFFERS) };
+        let sink = unsafe { Sink::new(file.to_file("create", self.path)?, Scratch::BUFFERS, 0) };
         let mut writer = Writer::new(self.request.number, sink, self.request.compress, self.base.as_ref(), areas.len());
         for attachment in self.descriptors.attachments() {
             writer.add_attachment(attachment).to_file("copy an open file into", self.path)?;

@@ -44,9 +44,11 @@ pub struct Sink {
 }
 
 impl Sink {
+    /// Writes from `start` on, which is a multiple of the page size.
+    ///
     /// # Safety
     /// `MEMORY_BYTES` at `memory` must be the sink's alone while it lives.
-    pub unsafe fn new(file: File, memory: usize) -> Self {
+    pub unsafe fn new(file: File, memory: usize, start: u64) -> Self {
         sys::set_direct(&file, true);
         let ring = Box::new(Ring {
             file,
@@ -54,11 +56,11 @@ impl Sink {
             lengths: Default::default(),
             submitted: 0.into(),
             completed: 0.into(),
-            position: 0.into(),
+            position: (start as usize).into(),
             errno: 0.into(),
             has_helper: 0.into(),
         });
-        Self { ring, filled: 0, end: 0, waited: 0 }
+        Self { ring, filled: 0, end: start, waited: 0 }
     }
 
     pub fn file(&self) -> &File {

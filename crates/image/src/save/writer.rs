@@ -12,7 +12,7 @@ use super::compressor::Compressor;
 use super::sink::Sink;
 use crate::Compression;
 use crate::descriptors::Attachment;
-use crate::format::{self, Backing, Chunk, Contents, Place, WINDOW};
+use crate::format::{self, Backing, Chunk, Contents, Place, Region, WINDOW};
 use crate::memory::pages::{Pages, Run, Selection};
 use crate::memory::survey::Area;
 use crate::sys::PAGE;
@@ -94,17 +94,26 @@ impl<'a> Writer<'a> {
 
     fn add_window(&mut self, window: &Window, area: &Area, source: &Pages) -> io::Result<Option<Chunk>> {
         static ZEROS: [u8; PAGE] = [0; PAGE];
-        let is_readable = area.region.protection & libc::PROT_READ as u32 != 0 && area.selection != Selection::All;
+        let Region { protection, flags, .. } = &area.region;
+        // This thread may have no right to a protection key.
+        let is_readable = protection & libc::PROT_READ as u32 != 0 && flags.protection_key == 0;
         let starts_as_zeros = !matches!(area.region.backing, Backing::File(_));
         let room = self.sink.room()?;
         let mut pages = 0u64;
         for address in format::runs(window.start, window.pages).flat_map(|run| run.step_by(PAGE)) {
             let bit = 1 << ((address - window.start) / PAGE);
             let page = &mut room[pages.count_ones() as usize * PAGE..][..PAGE];
+            if flags.is_guard(address) {
+                continue;
+            }
             if is_readable && window.present & bit != 0 {
                 // SAFETY: the kernel has just listed the page, and the threads that could unmap it are frozen.
                 unsafe { ptr::copy_nonoverlapping(ptr::with_exposed_provenance(address), page.as_mut_ptr(), PAGE) };
-            } else if !source.read(address, page)? {
+            } else if !source.read(address, page, *protection)? {
+                // A page that was not picked for what it holds may lie past the end of its file.
+                if area.selection != Selection::All {
+                    return Err(io::Error::other(format!("the program's page at {address:#x} cannot be read")));
+                }
                 continue;
             }
             if !(starts_as_zeros && *page == ZEROS) {
@@ -117,14 +126,18 @@ impl<'a> Writer<'a> {
     /// Makes a chunk of what lies in the sink's room.
     fn store(&mut self, window: usize, pages: u64) -> io::Result<Chunk> {
         if let Some(base) = self.base.take() {
-            self.reusable = base.load();
+            self.reusable = base.load(&mut self.contents.found_damaged);
         }
         let (offset, waited) = (self.sink.end, self.sink.waited);
         let bytes = &mut self.sink.room()?[..pages.count_ones() as usize * PAGE];
         let hash = xxh3_128(bytes);
         if let Some(&place) = self.reusable.places.get(&hash) {
-            self.contents.sources.insert(place.checkpoint, self.reusable.sources[&place.checkpoint]);
-            return Ok(Chunk { window, pages, hash, place });
+            let chunk = Chunk { window, pages, hash, place };
+            if self.reusable.checker.as_mut().map_or(Ok(true), |checker| checker.is_whole(&chunk))? {
+                self.contents.sources.insert(place.checkpoint, self.reusable.sources[&place.checkpoint]);
+                return Ok(chunk);
+            }
+            self.contents.found_damaged.insert(place.checkpoint);
         }
         let place = Place { checkpoint: self.number, offset, compressed: self.compressor.compress(bytes, waited) };
         let chunk = Chunk { window, pages, hash, place };

@@ -4,6 +4,7 @@ use std::mem::take;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use super::audit::Audit;
 use super::scratch::Scratch;
 use super::sink::Sink;
 use super::snapshot::Snapshot;
@@ -21,6 +22,7 @@ pub struct Writing {
     pub(super) process: Process,
     pub(super) descriptors: Descriptors,
     pub(super) survey: Survey,
+    pub(super) audit: Audit,
     pub(super) captured: Captured,
     /// Last, as `captured` lies in it.
     pub(super) _scratch: Scratch,
@@ -43,11 +45,13 @@ impl Writing {
         let _blocked = signals::Blocked::new();
         let (path, Captured { body, sink, areas }) = (&self.path, &mut self.captured);
         let files = kept::keep_all(&self.survey.files, &self.kept_files)?;
+        let mut mended = self.audit.check_files(&files, &self.survey.files)?;
         self.descriptors.sync_files()?;
-        let (contents, lost_in_background) = match body {
+        let (mut contents, lost_in_background) = match body {
             Body::Foreground(contents) => sink.flush().to_file("write", path).map(|()| (take(contents), None))?,
             Body::Background(snapshot) => snapshot.wait().map(|(contents, lost)| (contents, Some(lost)))?,
         };
+        mended.extend(self.audit.check_chunks(&mut contents, sink.file())?);
         let regions = areas.iter().map(|area| area.region.clone()).collect();
         let index = Index {
             process: take(&mut self.process),
@@ -65,7 +69,8 @@ impl Writing {
             let (path, length) = (file.path.display(), file.length);
             format!("the mapped file {path} has {length} bytes, above the roll-back limit: a resume needs it unchanged")
         });
-        let warnings = index.descriptors.warnings().iter().cloned().chain(too_large).collect();
+        let warnings = index.descriptors.warnings().iter().chain(&self.survey.warnings).cloned();
+        let warnings = warnings.chain(too_large).chain(mended).collect();
         Ok(Report { warnings, lost_in_background, ..index.report(self.number, start + bytes.len() as u64, checksum) })
     }
 }
