@@ -27,6 +27,10 @@ impl Program {
         self
     }
 
+    pub(super) fn is_in(&self, folder: &str) -> bool {
+        self.source.starts_with(source(folder))
+    }
+
     pub fn build(&self, mpi: &Mpi) -> PathBuf {
         let wrapper = match self.source.extension().and_then(|extension| extension.to_str()) {
             Some("c") => "mpicc",

@@ -3,9 +3,17 @@
 use super::{Job, Outcome, SKIPPED, STOPPED, Then, Window, report_skip};
 use std::collections::BTreeSet;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Continue,
+    Stop,
+    Kill,
+}
+
 impl Job {
     /// Checkpoints the job in each of its windows. It continues in the first cycle, and is stopped and resumed in
-    /// each later one. Returns the output of all launches.
+    /// each later one. A job that is to be [`killed`](Job::killed) is, in the last cycle, once the checkpoint is saved.
+    /// Returns the output of all launches.
     ///
     /// With `TEST_NATIVE` set it only runs the program without Stillpoint, which tests the test.
     #[track_caller]
@@ -14,29 +22,47 @@ impl Job {
             return self.natively_unless_skipped();
         }
         let mut history = Outcome::default();
-        let mut served = Vec::new();
+        let (mut served, mut checkpoints) = (Vec::new(), 0);
         let mut running = self.start();
         while let Some(window) = running.next_window() {
-            let then = if window.cycle == 0 { Then::Continue } else { Then::Stop };
-            let request = running.checkpoint(&window, then);
-            assert!(request.status == 0, "the checkpoint failed: {request}\nthe job: {}", running.so_far());
-            if then == Then::Stop {
-                record_launch(&mut history, running.wait().expect_status(STOPPED));
-                window.release();
-                running = self.start();
-            } else {
-                window.release();
+            let fates = self.fates(window.cycle);
+            for (done, &fate) in fates.iter().enumerate() {
+                if done > 0 {
+                    running = self.start();
+                    running.await_stderr("resumed from checkpoint");
+                }
+                running.save(&window, if fate == Fate::Stop { Then::Stop } else { Then::Continue });
+                checkpoints += 1;
+                match fate {
+                    Fate::Continue => {}
+                    Fate::Stop => record_launch(&mut history, running.finish().expect_status(STOPPED)),
+                    Fate::Kill => record_launch(&mut history, running.kill()),
+                }
             }
-            served.push((window, then));
+            window.release();
+            if window.cycle > 0 {
+                running = self.start();
+            }
+            served.push(window);
         }
         let last = running.wait();
         if served.is_empty() && was_skipped(&last) {
             return last;
         }
         record_launch(&mut history, last.expect_status(0));
-        assert!(history.saved().len() == served.len(), "expected {} checkpoints, got {history}", served.len());
+        assert!(history.saved().len() == checkpoints, "expected {checkpoints} checkpoints, got {history}");
         self.check_windows(&served);
         history
+    }
+
+    /// What follows each of the checkpoints in a window of this cycle.
+    fn fates(&self, cycle: u32) -> &'static [Fate] {
+        match cycle {
+            0 => &[Fate::Continue],
+            _ if !self.is_killed || cycle < self.stops => &[Fate::Stop],
+            1 => &[Fate::Kill, Fate::Stop],
+            _ => &[Fate::Kill],
+        }
     }
 
     /// Stops the job with `--stop-after`, as many times as `stops` says, then lets it finish. The job has to last
@@ -60,16 +86,16 @@ impl Job {
     /// A rank counts its windows in its memory, so a process that closes one which another opened was restored,
     /// and did not start over.
     #[track_caller]
-    fn check_windows(&self, served: &[(Window, Then)]) {
-        let cycles: BTreeSet<u32> = served.iter().map(|(window, _)| window.cycle).collect();
+    fn check_windows(&self, served: &[Window]) {
+        let cycles: BTreeSet<u32> = served.iter().map(|window| window.cycle).collect();
         assert_eq!(cycles, (0..=self.stops).collect(), "the cycles that had a window");
-        for (window, then) in served {
+        for window in served {
             let (before, after) = (window.opened_by(), window.closed_by());
             assert_eq!(before.len(), self.ranks as usize, "processes that opened a window of cycle {}", window.cycle);
             assert_eq!(after.len(), self.ranks as usize, "processes that closed a window of cycle {}", window.cycle);
-            match then {
-                Then::Continue => assert_eq!(before, after, "the same processes continue"),
-                Then::Stop => assert!(before.is_disjoint(&after), "new processes resume: {before:?}, then {after:?}"),
+            match window.cycle {
+                0 => assert_eq!(before, after, "the same processes continue"),
+                _ => assert!(before.is_disjoint(&after), "new processes resume: {before:?}, then {after:?}"),
             }
         }
     }

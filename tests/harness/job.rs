@@ -22,6 +22,7 @@ pub struct Job {
     pub mpi: Mpi,
     pub(super) ranks: u32,
     pub(super) stops: u32,
+    pub(super) is_killed: bool,
     pub(super) time_limit: Duration,
     /// How many windows the runner has waited for, over all launches.
     pub(super) windows_seen: Cell<u32>,
@@ -37,8 +38,9 @@ pub struct Job {
 impl Job {
     /// A job of 2 ranks that runs a source file, given relative to `tests/` or as a [`Program`] with flags.
     pub fn new(mpi: Mpi, program: impl Into<Program>) -> Self {
-        let executable = program.into().build(&mpi);
-        Self::built(mpi, &executable)
+        let program = program.into();
+        let executable = program.build(&mpi);
+        Self::built(mpi, &executable).killed(!program.is_in("mpi_c"))
     }
 
     /// The same for an executable that the test built itself.
@@ -55,6 +57,7 @@ impl Job {
             mpi,
             ranks: 2,
             stops: 2,
+            is_killed: true,
             time_limit: Duration::from_secs(60),
             windows_seen: Cell::new(0),
             command: vec![program.as_ref().into()],
@@ -78,9 +81,15 @@ impl Job {
         self
     }
 
-    /// How many times `through_windows` and `stop_and_resume` stop the job. Default 2.
+    /// How many times `stop_and_resume` stops the job, and in how many cycles `through_windows` ends it. Default 2.
     pub fn stops(mut self, stops: u32) -> Self {
         self.stops = stops;
+        self
+    }
+
+    /// Whether `through_windows` also kills the job. It does by default, unless the program is one of `mpi_c`.
+    pub fn killed(mut self, is_killed: bool) -> Self {
+        self.is_killed = is_killed;
         self
     }
 

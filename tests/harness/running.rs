@@ -10,6 +10,10 @@ use tempfile::NamedTempFile;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(3);
 
+/// How MPICH's launcher begins its report of a killed rank, which it writes to standard output.
+const HYDRA_BANNER: &str =
+    "\n===================================================================================\n=   BAD TERMINATION";
+
 pub struct Running<'job> {
     pub(super) job: &'job Job,
     child: Child,
@@ -80,6 +84,32 @@ impl<'job> Running<'job> {
     /// Waits for the command to end, and for every process that it launched to be gone.
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
+        self.finish()
+    }
+
+    /// Kills the ranks and all that they started, none of which sees another die, and waits for the launch to end.
+    /// The launcher is left to clear up its own files.
+    #[track_caller]
+    pub fn kill(&mut self) -> Outcome {
+        assert!(!self.has_ended(), "ended before it was killed: {}", self.so_far());
+        let folder = self.job.folder();
+        let signal_all = |signal| {
+            let all = processes::of_ranks(folder);
+            // A process may have ended since it was listed.
+            all.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count()
+        };
+        signal_all(Signal::STOP);
+        while signal_all(Signal::KILL) > 0 {
+            assert!(Instant::now() < self.deadline, "a process outlived SIGKILL: {}", self.so_far());
+            sleep(POLL_INTERVAL);
+        }
+        let mut outcome = self.finish().expect_failure();
+        outcome.stdout.truncate(outcome.stdout.find(HYDRA_BANNER).unwrap_or(outcome.stdout.len()));
+        outcome
+    }
+
+    #[track_caller]
+    pub(super) fn finish(&mut self) -> Outcome {
         self.poll("the end", |_| None::<()>);
         while self.launches_ranks && !processes::of_job(self.job.folder()).is_empty() {
             assert!(Instant::now() < self.deadline, "a process outlived its launcher: {}", self.so_far());

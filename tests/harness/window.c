@@ -4,15 +4,23 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int current_cycle, current_window;
+
+/* The kernel's id of this process. What libc gives stays the same over a resume. */
+static int real_pid(void) {
+    long result = SYS_getpid;
+    __asm__ volatile("syscall" : "+a"(result) : : "rcx", "r11", "memory");
+    return result;
+}
 
 static void announce(const char *event) {
     const char *folder = getenv("WINDOW_DIR");
     char name[PATH_MAX], cycle[16];
     if (!folder) return;
-    snprintf(name, sizeof name, "%s/%d.%s.%d", folder, current_window, event, getpid());
+    snprintf(name, sizeof name, "%s/%d.%s.%d", folder, current_window, event, real_pid());
     snprintf(cycle, sizeof cycle, "%d", current_cycle);
     if (symlink(cycle, name) != 0) {
         perror(name);

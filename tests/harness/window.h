@@ -1,8 +1,9 @@
 /* Puts a checkpoint where a test needs it.
  *
  * A window is open once every rank has called window_open(). The runner then asks for a checkpoint, and no rank
- * gets past window_close() until that is over. In cycle 0 the job continues; in each later one it is stopped and
- * resumed. A cycle can have several windows, the same number on every rank.
+ * gets past window_close() until that is over. In cycle 0 the job continues; in each later one it is stopped, or
+ * killed inside the window, and resumed. A cycle can have several windows, the same number on every rank. Only a
+ * rank's MPI process opens and closes them.
  *
  *     EACH_CYCLE(cycle) {
  *         ...set up the state...

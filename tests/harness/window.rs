@@ -103,4 +103,13 @@ impl Running<'_> {
         self.poll("the end of the checkpoint", |_| request.has_ended().then_some(()));
         request.wait()
     }
+
+    /// A [`checkpoint`](Self::checkpoint) that has to succeed, and to be in the job's log.
+    #[track_caller]
+    pub fn save(&mut self, window: &Window, then: Then) {
+        let earlier = self.so_far().saved().len();
+        let request = self.checkpoint(window, then);
+        assert!(request.status == 0, "the checkpoint failed: {request}\nthe job: {}", self.so_far());
+        self.wait_until("the checkpoint's line in the log", |running| running.so_far().saved().len() > earlier);
+    }
 }
