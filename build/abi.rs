@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, ffi::OsString, fs};
+use xxhash_rust::xxh3::xxh3_128;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Abi {
@@ -53,6 +54,11 @@ impl Compiler {
             let macros = String::from_utf8(output.stdout).ok()?;
             macros.contains(marker).then_some(Self { abi, program, macros })
         })
+    }
+
+    /// Changes when `mpi.h` does.
+    pub fn header_digest(&self) -> u128 {
+        xxh3_128(self.macros.as_bytes())
     }
 
     /// Rust source for the constants in `api/constants.list` and for the predefined handles of each type.

@@ -6,6 +6,7 @@
 mod abi;
 mod api;
 mod generate;
+mod inputs;
 mod nested;
 
 use abi::{Abi, Compiler};
@@ -27,12 +28,7 @@ fn main() {
 }
 
 fn build() -> Result<()> {
-    for input in ["api", "build", "crates", "src", "Cargo.toml", "Cargo.lock"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
-    for variable in ["MPICC", "STILLPOINT_BUILD_MPI"] {
-        println!("cargo::rerun-if-env-changed={variable}");
-    }
+    println!("cargo::rerun-if-env-changed=MPICC");
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
     let functions = api::read(Path::new("api"))?;
     let is_feature = |abi: &Abi| env::var_os(format!("CARGO_FEATURE_{}", abi.name().to_uppercase())).is_some();
@@ -43,6 +39,8 @@ fn build() -> Result<()> {
 }
 
 fn prepare_library(abi: Abi, functions: &[api::Function], out: &Path) -> Result<()> {
+    inputs::watch(inputs::OF_GENERATED);
+    println!("cargo::rerun-if-env-changed={}", nested::HEADER_DIGEST);
     let compiler = Compiler::find(abi).ok_or(NO_MPI)?;
     let functions: Vec<_> = functions.iter().filter(|function| function.only.is_none_or(|only| only == abi)).collect();
     fs::write(out.join("abi.rs"), compiler.describe(out)?)?;
@@ -55,13 +53,14 @@ fn prepare_library(abi: Abi, functions: &[api::Function], out: &Path) -> Result<
 }
 
 fn prepare_executable(functions: &[api::Function], out: &Path) -> Result<()> {
+    let sources = inputs::of_library()?;
+    inputs::watch(&sources);
+    println!("cargo::rerun-if-env-changed=STILLPOINT_BUILD_MPI");
     let wanted = env::var("STILLPOINT_BUILD_MPI").ok();
     let mut runtimes = String::new();
-    for abi in Abi::ALL {
-        if wanted.as_ref().is_some_and(|name| name != abi.name()) || Compiler::find(abi).is_none() {
-            continue;
-        }
-        let library = nested::build_library(abi, out)?;
+    for abi in Abi::ALL.into_iter().filter(|abi| wanted.as_ref().is_none_or(|name| name == abi.name())) {
+        let Some(compiler) = Compiler::find(abi) else { continue };
+        let library = nested::build_library(abi, compiler.header_digest(), &sources, out)?;
         let (name, hash) = (abi.name(), xxh3_128(&fs::read(&library)?));
         write!(runtimes, "Runtime {{ abi: {name:?}, library: include_bytes!({library:?}), hash: \"{hash:032x}\" }},")?;
     }
