@@ -5,22 +5,22 @@
 use std::fs;
 use std::path::Path;
 
-use stillpoint_directory::record::{self, Record};
-use stillpoint_directory::{FORMAT, Job, Manifest};
-use stillpoint_image::{Source, verify};
+use stillpoint_directory::record::{self, Record, VERSION};
+use stillpoint_directory::{Job, Manifest};
+use stillpoint_image::{Error, Source, format1, verify};
 use xxhash_rust::xxh3::xxh3_64;
 
 fn read_record<R: Record>(body: &[u8]) {
     let _ = record::decode::<R>(body);
-    let head = format!("stillpoint {} {FORMAT} {} {:016x}\n", R::KIND, body.len(), xxh3_64(body));
+    let head = format!("stillpoint {} {VERSION} {} {:016x}\n", R::KIND, body.len(), xxh3_64(body));
     if let Ok(accepted) = record::decode::<R>(&[head.as_bytes(), body].concat()) {
         assert!(record::decode::<R>(&record::encode(&accepted)).is_ok());
     }
 }
 
 /// The bytes are the index of checkpoint 0, which follows no chunks.
-fn read_image(folder: &Path, index: &[u8]) {
-    let bytes = [index, &(index.len() as u64).to_le_bytes(), b"STILLIM1"].concat();
+fn read_image(folder: &Path, index: &[u8], magic: &[u8], verify: fn(&Source) -> Result<(), Error>) {
+    let bytes = [index, &(index.len() as u64).to_le_bytes(), magic].concat();
     fs::write(folder.join("0"), &bytes).unwrap();
     let data_file = |number: u64| folder.join(number.to_string());
     let _ = verify(&Source { number: 0, data_file: &data_file, kept_files: folder, checksum: xxh3_64(&bytes) });
@@ -29,5 +29,7 @@ fn read_image(folder: &Path, index: &[u8]) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read_record::<Job>(bytes);
     read_record::<Manifest>(bytes);
-    read_image(tempfile::tempdir_in("/dev/shm").unwrap().path(), bytes);
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    read_image(folder.path(), bytes, b"STILLIM1", format1::verify);
+    read_image(folder.path(), bytes, b"STILLIM2", verify);
 });

@@ -164,7 +164,11 @@ impl Job {
 
     /// Copies an executable or a library to where the job's user can read it, on the job's `PATH`.
     pub fn install(&self, file: impl AsRef<Path>) -> PathBuf {
-        let copy = self.folder().join("bin").join(file.as_ref().file_name().unwrap());
+        self.install_as(&file, file.as_ref().file_name().unwrap())
+    }
+
+    pub fn install_as(&self, file: impl AsRef<Path>, name: impl AsRef<Path>) -> PathBuf {
+        let copy = self.folder().join("bin").join(name);
         // Were the copy open in this process, another test's fork could hold it open, and `exec` would fail.
         assert!(Command::new("install").arg(file.as_ref()).arg(&copy).status().unwrap().success());
         hand_over(&copy);

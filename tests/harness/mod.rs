@@ -48,18 +48,22 @@ use std::path::{Path, PathBuf};
 pub const STOPPED: i32 = 75;
 
 /// The exit status of a test program that needs something which this MPI lacks.
-const SKIPPED: i32 = 77;
+pub const SKIPPED: i32 = 77;
 
 /// Resolves a path relative to `tests/`.
 pub fn source(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)
 }
 
-/// Says that the calling test did not run, past the test runner's capture of output.
+/// Says that the calling test did not run: past the test runner's capture of output, and to `scripts/tally` in the file
+/// that `TEST_SKIPS` names.
 pub fn report_skip(reason: &str) {
     let thread = std::thread::current();
-    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    let line = format!("{}: {}\n", thread.name().unwrap_or("a test"), reason.replace(char::is_control, " "));
+    std::io::stderr().write_all(format!("SKIPPED {line}").as_bytes()).unwrap();
+    if let Some(list) = std::env::var_os("TEST_SKIPS") {
+        std::fs::File::options().append(true).open(list).unwrap().write_all(line.as_bytes()).unwrap();
+    }
 }
 
 /// Runs `mpi_c/NAME.c` through its windows on 2 ranks.

@@ -9,6 +9,9 @@ use stillpoint_launch::with_source;
 use crate::arguments::Report;
 use crate::output;
 
+/// Checks one rank's part of a checkpoint of a certain format.
+type Reader = fn(&stillpoint_image::Source) -> Result<(), stillpoint_image::Error>;
+
 #[derive(Serialize)]
 struct Verdict {
     ok: bool,
@@ -47,21 +50,25 @@ pub fn verify(report: &Report) -> Result<()> {
 }
 
 fn check_all(directory: &Directory) -> Result<Vec<Checked>> {
+    let reader = if directory.format()? == 1 { stillpoint_image::format1::verify } else { stillpoint_image::verify };
     let checkpoints = directory.checkpoints()?;
     let sizes = checkpoints.iter().flat_map(|checkpoint| &checkpoint.manifest).map(Manifest::memory_bytes);
     let progress = output::byte_bar(sizes.fold(0, u64::saturating_add));
     let checked = checkpoints.into_iter().filter_map(|Checkpoint { number, manifest }| {
         progress.set_message(format!("checkpoint {number}"));
-        let errors = manifest.map_or_else(|error| vec![error.to_string()], |m| check_ranks(directory, &m, &progress));
+        let errors = match manifest {
+            Ok(manifest) => check_ranks(directory, &manifest, reader, &progress),
+            Err(error) => vec![error.to_string()],
+        };
         // A running job may have pruned it meanwhile.
         directory.manifest_path(number).exists().then_some(Checked { number, ok: errors.is_empty(), errors })
     });
     Ok(checked.collect())
 }
 
-fn check_ranks(directory: &Directory, manifest: &Manifest, progress: &ProgressBar) -> Vec<String> {
+fn check_ranks(directory: &Directory, manifest: &Manifest, reader: Reader, progress: &ProgressBar) -> Vec<String> {
     let errors = (0..).zip(&manifest.ranks).filter_map(|(rank, data)| {
-        let result = with_source(directory, manifest, rank, stillpoint_image::verify)?;
+        let result = with_source(directory, manifest, rank, reader)?;
         progress.inc(data.memory_bytes);
         result.err().map(|error| format!("rank {rank}: {error}"))
     });

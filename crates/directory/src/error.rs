@@ -16,7 +16,7 @@ pub enum Error {
     #[error("{0} holds files that are not Stillpoint's; give --dir a new or empty directory")]
     Occupied(PathBuf),
     #[error(
-        "{path} has format {found}, and this Stillpoint reads format {ours}; use the release that wrote it",
+        "{path} has format {found}, and this Stillpoint reads formats 1 to {ours}; use the release that wrote it",
         ours = crate::FORMAT
     )]
     OtherFormat { path: PathBuf, found: u32 },

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{self, Draft};
 use crate::error::{Error, if_present};
 use crate::record::{self, Record};
-use crate::{Directory, runtime};
+use crate::{Directory, FORMAT, runtime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,12 +66,16 @@ impl Directory {
     /// Discards whatever job was here and records `job`. For rank 0, holding the lock.
     pub fn begin_job(&self, job: &Job) -> Result<(), Error> {
         let path = self.job_path();
-        if self.has_manifests()? {
-            // A kill from here on must not leave a job that has lost some of its checkpoints.
+        let is_outdated = self.format()? != FORMAT;
+        if is_outdated || self.has_manifests()? {
+            // A kill from here on must not leave a job that has lost some of its checkpoints, or its format.
             let previous = self.job().ok().flatten().unwrap_or_else(|| job.clone());
             self.set_state(previous, JobState::Finished)?;
             disk::remove_entries(&self.checkpoints_path(), |_| true)?;
             disk::sync(&self.checkpoints_path())?;
+        }
+        if is_outdated {
+            self.renew_format()?;
         }
         disk::remove(&self.newest_link())?;
         // Until its first checkpoint a job has nothing to lose, so the start does not wait for the disk.

@@ -12,8 +12,8 @@ use rustix::fs::{Access, StatVfsMountFlags};
 use crate::disk::{self, Draft};
 use crate::error::{During, Error, if_present};
 
-/// The version of the layout and of its records.
-pub const FORMAT: u32 = 1;
+/// The format of a new job: the version of the layout and of the data files. All earlier ones can be opened.
+pub const FORMAT: u32 = 2;
 const FORMAT_LINE: &str = "stillpoint checkpoint directory, format ";
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ impl Directory {
             return Err(Error::NoExec(directory.root));
         }
         directory.claim()?;
-        directory.check_format()?;
+        directory.format()?;
         for part in [directory.runtimes(), directory.kept_files(), directory.checkpoints_path()] {
             disk::make_directory(&part)?;
             require_private(&part)?;
@@ -44,7 +44,7 @@ impl Directory {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let directory = Self { root: path.to_owned() };
         fs::metadata(path).during("open", path)?;
-        directory.check_format()?;
+        directory.format()?;
         Ok(directory)
     }
 
@@ -92,7 +92,7 @@ impl Directory {
         // Listed before the mark is looked for: another rank makes the mark before anything else.
         let is_empty = disk::names(&self.root)?.iter().all(|name| disk::is_partial(name) || name == "lost+found");
         let path = self.format_path();
-        let line = format!("{FORMAT_LINE}{FORMAT}\n");
+        let line = format_line();
         match if_present(fs::metadata(&path).during("examine", &path))? {
             // The mark is synced only with the first checkpoint, so a power cut can leave it empty.
             Some(mark) if mark.len() == 0 && self.runtimes().is_dir() => {
@@ -104,18 +104,29 @@ impl Directory {
         }
     }
 
-    fn check_format(&self) -> Result<(), Error> {
+    /// Gives the directory the format of a new job, once nothing is left of the old one.
+    pub(crate) fn renew_format(&self) -> Result<(), Error> {
+        Draft::write(&self.format_path(), format_line().as_bytes())?.replace_durably()
+    }
+
+    /// The format of the job that the directory holds now. It stays the same until another job begins, because the
+    /// job's kept runtime reads no other.
+    pub fn format(&self) -> Result<u32, Error> {
         let path = self.format_path();
         let mut text = Vec::new();
         if let Some(file) = if_present(File::open(&path).during("open", &path))? {
             file.take(128).read_to_end(&mut text).during("read", &path)?;
         }
         match String::from_utf8_lossy(&text).strip_prefix(FORMAT_LINE).and_then(|rest| rest.trim().parse().ok()) {
-            Some(FORMAT) => Ok(()),
+            Some(known @ 1..=FORMAT) => Ok(known),
             Some(found) => Err(Error::OtherFormat { path: self.root.clone(), found }),
             None => Err(Error::NotOurs(self.root.clone())),
         }
     }
+}
+
+fn format_line() -> String {
+    format!("{FORMAT_LINE}{FORMAT}\n")
 }
 
 fn require_private(path: &Path) -> Result<(), Error> {

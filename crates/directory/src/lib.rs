@@ -1,7 +1,7 @@
 //! The checkpoint directory: its layout, and the order of writes that keeps it resumable.
 //!
 //! ```text
-//! format                      one line of text with the format's version
+//! format                      one line of text with the format of the job that it holds
 //! job                         the job's record: command, ranks, runtime, state
 //! lock                        each live rank holds a lock on its own byte
 //! newest                      a link to the newest checkpoint, by which its loss is noticed

@@ -15,10 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::FORMAT;
 use crate::disk::Draft;
 use crate::error::{During, Error};
 
+/// The same in every format of the directory so far. A field that is added needs a default.
+pub const VERSION: u32 = 1;
 /// Room for a manifest of a million ranks.
 pub const LARGEST: u64 = 256 << 20;
 const LONGEST_HEAD: usize = 128;
@@ -34,7 +35,7 @@ pub trait Record: Serialize + DeserializeOwned {
 pub enum Damage {
     #[error("its first line is not that of a {0} record")]
     Head(&'static str),
-    #[error("it has format {0}, not {FORMAT}")]
+    #[error("it has version {0}, not {VERSION}")]
     Version(u32),
     #[error("it is larger than any record")]
     TooLarge,
@@ -49,7 +50,7 @@ pub enum Damage {
 pub fn encode<R: Record>(record: &R) -> Vec<u8> {
     let mut body = serde_json::to_vec(record).expect("records hold only numbers, strings and lists");
     body.push(b'\n');
-    [head_line(R::KIND, FORMAT, body.len() as u64, xxh3_64(&body)).into_bytes(), body].concat()
+    [head_line(R::KIND, VERSION, body.len() as u64, xxh3_64(&body)).into_bytes(), body].concat()
 }
 
 pub fn decode<R: Record>(bytes: &[u8]) -> Result<R, Damage> {
@@ -93,7 +94,7 @@ impl Head {
         let line = line.and_then(|line| str::from_utf8(line).ok()).ok_or(Damage::Head(kind))?;
         let mut words = line.split_ascii_whitespace().skip(2);
         let version = words.next().and_then(|word| word.parse().ok()).ok_or(Damage::Head(kind))?;
-        if version != FORMAT {
+        if version != VERSION {
             return Err(Damage::Version(version));
         }
         let expected = words.next().and_then(|word| word.parse().ok()).ok_or(Damage::Head(kind))?;

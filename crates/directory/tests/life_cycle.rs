@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use proptest::prelude::*;
-use stillpoint_directory::{Directory, Error, Job, JobState, Manifest, RankData, runtime_name};
+use stillpoint_directory::{Directory, Error, FORMAT, Job, JobState, Manifest, RankData, runtime_name};
 use tempfile::TempDir;
 
 fn begin(directory: &Directory, library: &[u8]) {
@@ -69,6 +69,19 @@ fn a_new_job_keeps_nothing_of_the_old_one() {
     assert_eq!((numbers(&directory), directory.next_number().unwrap()), (vec![], 1));
     assert!(directory.verify_runtime(&runtime_name(b"runtime")).unwrap_err().is_not_found());
     assert_eq!(fs::read_dir(directory.kept_files()).unwrap().count(), 0);
+}
+
+#[test]
+fn an_earlier_format_stays_until_a_new_job_begins() {
+    let (_folder, directory) = started();
+    save(&directory, 1);
+    fs::write(directory.path().join("format"), "stillpoint checkpoint directory, format 1\n").unwrap();
+    let directory = Directory::create(directory.path()).unwrap();
+    assert!(directory.unfinished_job().unwrap().is_some());
+    directory.finish_job().unwrap();
+    assert_eq!(directory.format().unwrap(), 1);
+    begin(&directory, b"another runtime");
+    assert_eq!((directory.format().unwrap(), numbers(&directory)), (FORMAT, vec![]));
 }
 
 #[test]
