@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 
 const STOPS: u32 = 5;
 
+/// The system's BLAS may be OpenBLAS, whose sums depend on where an array lies, and so differ between native runs.
+const REFERENCE_BLAS: &str = "/usr/lib/x86_64-linux-gnu/blas:/usr/lib/x86_64-linux-gnu/lapack";
+
 on_both_mpis! { scalapack }
 
 fn application(abi: Abi, program: &str, input: &str) -> Job {
-    Job::installed(Mpi::debian(abi), program).input(input).stops(STOPS).time_limit(Duration::from_secs(300))
+    let job = Job::installed(Mpi::debian(abi), program).env("LD_LIBRARY_PATH", REFERENCE_BLAS);
+    job.input(input).stops(STOPS).time_limit(Duration::from_secs(300))
 }
 
 /// Runs the job natively and then, in a fresh folder, through stops, and compares what `result` makes of each.
@@ -123,6 +127,37 @@ fn nwchem() {
         assert!(energies.len() >= 3, "{outcome}");
         energies
     });
+}
+
+/// CP2K ends early, with status 0, once its clock says that `WALLTIME` has passed.
+#[test]
+fn cp2k_does_not_count_a_stop_against_its_wall_time() {
+    let job = || application(Abi::OpenMpi, "cp2k.psmp", "apps/cp2k/argon.inp").args(["-i", "argon.inp", "-o", "out"]);
+    let result = |job: &Job| {
+        // The last column is the time that the step took.
+        let energies = job.read("ar-1.ener");
+        let energies = energies.lines().map(|line| line.trim_end().rsplit_once(' ').unwrap().0.trim_end().to_owned());
+        Vec::from_iter(energies.chain(job.read("ar-pos-1.xyz").lines().map(String::from)))
+    };
+    let frames =
+        |job: &Job| std::fs::read_to_string(job.path("ar-pos-1.xyz")).unwrap_or_default().matches("i =").count();
+    let native = job();
+    let started = Instant::now();
+    native.native();
+    assert_eq!(frames(&native), 61);
+    // Room for a run that is slower than the native one, and for the checkpoint.
+    let limit = 3 * started.elapsed().as_secs() + 6;
+
+    let stopped = job();
+    stopped.write("argon.inp", stopped.read("argon.inp").replace("WALLTIME 3600", &format!("WALLTIME {limit}")));
+    let mut running = stopped.start();
+    running.wait_until("the first frame", |_| frames(&stopped) > 0);
+    stopped.stillpoint(["checkpoint", "--stop"]).expect_status(0);
+    running.wait().expect_status(STOPPED);
+    assert!(frames(&stopped) < 58, "the stop came too late to show anything");
+    std::thread::sleep(Duration::from_secs(limit + 1));
+    assert_eq!(stopped.run(&[]).expect_status(0).resumed_from(), [1]);
+    assert_same(&result(&stopped), &result(&native));
 }
 
 #[test]
