@@ -27,6 +27,19 @@ pub(crate) fn is_name(name: &str) -> bool {
 }
 
 impl Directory {
+    /// What child processes get in place of the runtime. Each launch makes it from the runtime, so it is never synced.
+    pub const CHILDRENS_LIBRARY: &str = "children.so";
+
+    /// Stores `library` unless it is there and whole. After a failure none is there.
+    pub fn keep_childrens_library(&self, library: &[u8]) -> Result<(), Error> {
+        let path = self.path().join(Self::CHILDRENS_LIBRARY);
+        if verify(path.clone(), &runtime_name(library)).is_ok() {
+            return Ok(());
+        }
+        crate::disk::remove(&path)?;
+        Draft::write(&path, library)?.replace()
+    }
+
     pub fn runtime_path(&self, name: &str) -> PathBuf {
         self.runtimes().join(name)
     }
@@ -42,16 +55,19 @@ impl Directory {
     }
 
     pub fn verify_runtime(&self, name: &str) -> Result<(), Error> {
-        let path = self.runtime_path(name);
-        let mut file = File::open(&path).during("open", &path)?;
-        let mut hasher = Xxh3::new();
-        let mut buffer = vec![0; 128 << 10];
-        loop {
-            match file.read(&mut buffer).during("read", &path)? {
-                0 if name_for(hasher.digest()) == name => return Ok(()),
-                0 => return Err(Error::Damaged { path, damage: Damage::Checksum }),
-                count => hasher.update(&buffer[..count]),
-            }
+        verify(self.runtime_path(name), name)
+    }
+}
+
+fn verify(path: PathBuf, name: &str) -> Result<(), Error> {
+    let mut file = File::open(&path).during("open", &path)?;
+    let mut hasher = Xxh3::new();
+    let mut buffer = vec![0; 128 << 10];
+    loop {
+        match file.read(&mut buffer).during("read", &path)? {
+            0 if name_for(hasher.digest()) == name => return Ok(()),
+            0 => return Err(Error::Damaged { path, damage: Damage::Checksum }),
+            count => hasher.update(&buffer[..count]),
         }
     }
 }

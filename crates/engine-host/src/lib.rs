@@ -15,7 +15,8 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 
 /// The engine's addresses. The kernel never picks one here by itself, so "inside" means "the engine's".
-pub const ARENA: Range<usize> = 0x2000_0000_0000..0x3000_0000_0000;
+/// It ends below where the kernel's legacy layout begins.
+pub const ARENA: Range<usize> = 0x2000_0000_0000..0x2a00_0000_0000;
 /// The part of the arena that the program's half lays out. The host hands out the rest.
 pub const BOOT_AREA: Range<usize> = ARENA.start..ARENA.start + (1 << 30);
 pub const HANDOFF: *mut Handoff = BOOT_AREA.start as *mut Handoff;
@@ -69,6 +70,7 @@ pub enum Listing {
     Memory,
     Descriptors,
     Threads,
+    Children,
 }
 
 /// What a thread that runs engine code finds at `record_offset` below its thread pointer. All zeros on a thread that

@@ -12,6 +12,8 @@ pub struct Footprint {
     pub memory: Vec<Range<usize>>,
     pub descriptors: Vec<RawFd>,
     pub threads: Vec<i32>,
+    /// The kernel's ids of the processes that it has made and not waited for.
+    pub children: Vec<i32>,
 }
 
 /// Safe while the program's threads are frozen.
@@ -27,7 +29,12 @@ pub fn footprint(passport: &Passport) -> Footprint {
         }
         touches
     });
-    Footprint { memory, descriptors: numbers(Listing::Descriptors), threads: numbers(Listing::Threads) }
+    Footprint {
+        memory,
+        descriptors: numbers(Listing::Descriptors),
+        threads: numbers(Listing::Threads),
+        children: numbers(Listing::Children),
+    }
 }
 
 fn list(passport: &Passport, listing: Listing) -> Vec<[usize; 2]> {

@@ -28,8 +28,14 @@ unsafe extern "C" {
 
 unsafe extern "C-unwind" fn trampoline<const KIND: usize>(signal: c_int, info: *mut c_void, context: *mut c_void) {
     let handler = HANDLERS[signal as usize][KIND].load(Ordering::Acquire);
-    // SAFETY: the handler was stored before this trampoline was installed. One of a single argument ignores the rest.
-    call_back(0, || unsafe { mem::transmute::<usize, Handler>(handler)(signal, info, context) });
+    // SAFETY: the handler was stored before this trampoline was installed. One of a single argument ignores the rest,
+    // and for the other kind the kernel has filled in `info`.
+    call_back(0, || unsafe {
+        if let Some(info) = info.cast::<libc::siginfo_t>().as_mut().filter(|_| KIND == 1) {
+            stillpoint_interpose::ids::show_sender(info);
+        }
+        mem::transmute::<usize, Handler>(handler)(signal, info, context)
+    });
 }
 
 /// The handlers of one signal before a change.

@@ -3,7 +3,7 @@
 //! It shares no lock and no memory with libc's `malloc`. The heap is one range that holds its own bookkeeping, so a copy
 //! of it taken under the lock is consistent. The thread that writes an image uses a second heap that is never saved.
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::arch::asm;
 use std::ops::Range;
 use std::ptr;
@@ -23,9 +23,16 @@ impl Allocator {
     pub fn wipe_freed(wipe: bool) {
         WIPE_FREED.store(wipe, Relaxed);
     }
+
+    /// Whether the heap's addresses were taken, as by a sanitizer. libc's heap then stands in, so that the process can
+    /// run and say why it cannot be saved.
+    pub fn is_displaced() -> bool {
+        while_idle(|| main_heap().is_none())
+    }
 }
 
 static WIPE_FREED: AtomicBool = AtomicBool::new(false);
+static IS_DISPLACED: AtomicBool = AtomicBool::new(false);
 static LOCK: AtomicU32 = AtomicU32::new(FREE);
 static MAIN_HEAP: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
 static SCRATCH_HEAP: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
@@ -110,11 +117,14 @@ fn thread_pointer() -> usize {
 }
 
 fn main_heap() -> Option<*mut Heap> {
-    if MAIN_HEAP.load(Relaxed).is_null() {
+    if MAIN_HEAP.load(Relaxed).is_null() && !IS_DISPLACED.load(Relaxed) {
         let start = HEAP_STARTS.start + sys::random() as usize % HEAP_STARTS.len() / PAGE * PAGE;
-        MAIN_HEAP.store(Heap::create(start)?, Relaxed);
+        match Heap::create(start) {
+            Some(heap) => MAIN_HEAP.store(heap, Relaxed),
+            None => IS_DISPLACED.store(true, Relaxed),
+        }
     }
-    Some(MAIN_HEAP.load(Relaxed))
+    Some(MAIN_HEAP.load(Relaxed)).filter(|heap| !heap.is_null())
 }
 
 // SAFETY: dlmalloc keeps the contract. The lock guards the main heap, and only one thread uses the scratch heap.
@@ -125,13 +135,18 @@ unsafe impl GlobalAlloc for Allocator {
         if SCRATCH_USER.load(Relaxed) == thread_pointer() {
             allocate(SCRATCH_HEAP.load(Relaxed))
         } else {
-            while_idle(|| main_heap().map_or(ptr::null_mut(), allocate))
+            // SAFETY: the caller's.
+            while_idle(|| main_heap().map(allocate)).unwrap_or_else(|| unsafe { System.alloc(layout) })
         }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: this thread has the heap alone, and the block came from it.
         let free = |heap: *mut Heap| unsafe { (*heap).chunks.free(block, layout.size(), layout.align()) };
+        if IS_DISPLACED.load(Relaxed) {
+            // SAFETY: every block has come from there.
+            return unsafe { System.dealloc(block, layout) };
+        }
         if SCRATCH.contains(&(block as usize)) {
             return free(SCRATCH_HEAP.load(Relaxed));
         }

@@ -4,12 +4,56 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use serde::{Deserialize, Serialize};
+use stillpoint_interpose::spawn;
+
+/// JSON has no strings of bytes, and a list of numbers is four times as long as text.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Packed {
+    Text(String),
+    Bytes(OsString),
+}
+
+impl From<&OsStr> for Packed {
+    fn from(text: &OsStr) -> Self {
+        text.to_owned().into_string().map_or_else(Self::Bytes, Self::Text)
+    }
+}
+
+impl From<Packed> for OsString {
+    fn from(packed: Packed) -> Self {
+        match packed {
+            Packed::Text(text) => text.into(),
+            Packed::Bytes(bytes) => bytes,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Environment(BTreeMap<OsString, OsString>);
 
 impl Environment {
+    /// With the launch's own variables, even if a wrapper has cleared them.
     pub fn of_this_process() -> Self {
-        Self(std::env::vars_os().collect())
+        let mut environment = Self(std::env::vars_os().collect());
+        if environment.get(spawn::MARKER).is_none() {
+            environment.add_missing(spawn::inherited_settings());
+        }
+        environment
+    }
+
+    /// Stillpoint's variables, without a NUL.
+    pub(crate) fn pack_settings(&self) -> Vec<u8> {
+        let ours = self.iter().filter(|(name, _)| name.as_bytes().starts_with(b"STILLPOINT_"));
+        serde_json::to_vec(&Vec::from_iter(ours.map(|(name, value)| [name, value].map(|it| Packed::from(&**it)))))
+            .unwrap_or_default()
+    }
+
+    fn add_missing(&mut self, packed: &[u8]) {
+        for [name, value] in serde_json::from_slice::<Vec<[Packed; 2]>>(packed).unwrap_or_default() {
+            self.0.entry(name.into()).or_insert(value.into());
+        }
     }
 
     /// From `NAME=value` entries.

@@ -1,5 +1,7 @@
-//! The library's side of `LD_PRELOAD`: launching when no `stillpoint run` has, and leaving the
-//! variable so that the program's children run without us.
+//! The library's side of `LD_PRELOAD`: launching when no `stillpoint run` has, and choosing what
+//! the programs that a process executes get there.
+
+mod children;
 
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -7,30 +9,51 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use stillpoint_directory::Directory;
+use stillpoint_interpose::spawn;
 
 use crate::handoff::{self, MARKER};
-use crate::{Environment, Settings, Start, is_launcher, refuse, signals};
+use crate::{Environment, Settings, Start, fits_in_preload, is_launcher, refuse, signals};
+
+pub(crate) use children::supply_children;
 
 /// For the library's constructor. Under a bare `LD_PRELOAD` it does what `stillpoint run` does, and
 /// does not return if there is a job to resume.
 pub fn on_load() {
+    if spawn::is_descendant() {
+        return;
+    }
     stillpoint_image::note_inherited_descriptors();
     let mut environment = Environment::of_this_process();
     if environment.get(MARKER).is_none() {
         let program = env::current_exe().unwrap_or_default();
+        let is_childrens = this_library().is_some_and(|library| library.ends_with(Directory::CHILDRENS_LIBRARY));
         // A preloaded launcher only passes the variable on to its ranks.
-        if is_launcher(&program) || program.ends_with("stillpoint") {
+        if is_launcher(&program) || program.ends_with("stillpoint") || is_childrens {
             return;
         }
         environment = launch(environment, &program).unwrap_or_else(|reason| refuse(&reason));
         install(&environment);
     }
+    supply_runtime(&environment);
     if handoff::is_for_this_process(&environment)
         && let Ok(settings) = Settings::read(&environment)
     {
         signals::remember(&settings.stop_on);
         register_for_membarrier();
     }
+}
+
+/// Whatever a script does to its variables, the MPI program that it starts gets this library and the settings.
+fn supply_runtime(environment: &Environment) {
+    let loaded_as = this_library().unwrap_or_default();
+    let runtime = std::path::absolute(&loaded_as).ok().filter(|path| fits_in_preload(path));
+    spawn::supply_runtime(
+        environment.get(MARKER).unwrap_or_default().as_bytes(),
+        loaded_as.as_os_str().as_bytes(),
+        runtime.as_ref().unwrap_or(&loaded_as).as_os_str().as_bytes(),
+        &environment.pack_settings(),
+    );
 }
 
 /// It is free while a process has one thread, and takes some 20 ms later on.
@@ -63,11 +86,6 @@ fn install(environment: &Environment) {
     }
     // SAFETY: the array ends in a null and is never freed; no other thread reads variables before `main`.
     unsafe { environ = entries.collect::<Vec<_>>().leak().as_mut_ptr() };
-}
-
-/// At `MPI_Init` and after each resume: tells the layer which library this process's children are to get.
-pub(crate) fn supply_children(_directory: &stillpoint_directory::Directory, _runtime: &str) -> Result<()> {
-    Ok(())
 }
 
 /// Takes this library out of `LD_PRELOAD`. Calling it again does nothing.

@@ -107,7 +107,7 @@ after!(|[pair, ..], result: c_int| opened_pair(result, pair), pipe pipe2);
 after!(|[.., pair], result: c_int| opened_pair(result, pair), socketpair);
 after!(|[_, command, ..], result: c_int| if duplicates(command as c_int) { opened(result) }, fcntl fcntl64);
 after!(|_, stream: *mut libc::FILE| if !stream.is_null() { opened(libc::fileno(stream)) },
-    fopen fopen64 tmpfile tmpfile64 popen);
+    fopen fopen64 tmpfile tmpfile64);
 after!(
     |_, folder: *mut libc::DIR| if !folder.is_null() {
         opened(libc::dirfd(folder))

@@ -14,6 +14,7 @@ extern crate std;
 mod next;
 
 mod address_space;
+mod children;
 mod descriptors;
 mod heap;
 mod lenders;
@@ -87,6 +88,7 @@ unsafe extern "C" fn list(listing: Listing, out: *mut [usize; 2], capacity: usiz
             address_space::for_each_outside(|range| add([range.start, range.end]));
         }
         Listing::Descriptors => descriptors::for_each(|descriptor| add([descriptor as usize, 0])),
+        Listing::Children => children::for_each(|id| add([id as usize, 0])),
         Listing::Threads => threads::for_each(|id| add([id as usize, 0])),
     }
     count

@@ -1,0 +1,80 @@
+//! The variable that takes this layer's state across `exec`.
+//!
+//! It is a list of fields, each its length, a colon and its bytes. After them comes the caller's own entry for
+//! `LD_PRELOAD`, if there was one, which so ends as a C string and can go back into the environment as it lies.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::environment::{Entries, PRELOAD};
+use super::text::Writer;
+use super::{CHILDRENS_LIBRARY, HAS_SPAWNED, IS_DESCENDANT, IS_PAST_MPI_INIT, LAUNCH, LAUNCHED_RUNTIME};
+use super::{RUNTIME, SETTINGS};
+use crate::{clocks, ids};
+
+pub const NAME: &[u8] = b"STILLPOINT_INHERITED";
+
+/// `given_length` is that of the entry for `LD_PRELOAD` that takes the place of `callers_preload`.
+pub fn write(out: &mut Writer, has_spawned: bool, given_length: usize, callers_preload: &[u8]) {
+    let is_past_mpi_init = IS_PAST_MPI_INIT.load(Relaxed);
+    out.put(NAME).put(b"=");
+    for number in [super::family(), has_spawned.into(), is_past_mpi_init.into(), given_length as u64] {
+        out.put_number(number).put(b":");
+    }
+    let (runtime, settings) = if is_past_mpi_init { Default::default() } else { (RUNTIME.get(), SETTINGS.get()) };
+    let paths = [LAUNCHED_RUNTIME.get(), runtime, CHILDRENS_LIBRARY.get()];
+    for field in paths.into_iter().chain([LAUNCH.get(), settings, ids::bequest(), clocks::bequest()]) {
+        out.put_number(field.len() as u64).put(b":").put(field);
+    }
+    out.put(callers_preload);
+}
+
+/// Takes up the state, and makes the environment what the caller of `exec` gave. Returns whether there was a carrier.
+pub fn receive() -> bool {
+    // SAFETY: no other thread changes variables before `main`.
+    let entries = unsafe { Entries::of_this_process() };
+    let Some((given_length, callers_preload)) = entries.value(NAME).and_then(|value| take_up(Fields(value))) else {
+        return false;
+    };
+    // A static program in between may have put something else there.
+    let is_as_given = entries.entry(PRELOAD).is_some_and(|entry| entry.len() as u64 == given_length);
+    // SAFETY: `main` has not begun, and `callers_preload` is the tail of a C string that is never freed.
+    unsafe {
+        if is_as_given {
+            Entries::replace_own(PRELOAD, Some(callers_preload).filter(|entry| !entry.is_empty()));
+        }
+        Entries::replace_own(NAME, None);
+    }
+    true
+}
+
+fn take_up(mut fields: Fields<'_>) -> Option<(u64, &[u8])> {
+    super::set_family(fields.number()?);
+    HAS_SPAWNED.store(fields.number()? != 0, Relaxed);
+    let is_past_mpi_init = fields.number()? != 0;
+    IS_PAST_MPI_INIT.store(is_past_mpi_init, Relaxed);
+    IS_DESCENDANT.store(is_past_mpi_init, Relaxed);
+    let given_length = fields.number()?;
+    for path in [&LAUNCHED_RUNTIME, &RUNTIME, &CHILDRENS_LIBRARY] {
+        path.set(fields.bytes()?);
+    }
+    LAUNCH.set(fields.bytes()?);
+    SETTINGS.set(fields.bytes()?);
+    ids::inherit(fields.bytes()?);
+    clocks::inherit(fields.bytes()?);
+    Some((given_length, fields.0))
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn number(&mut self) -> Option<u64> {
+        let digits = self.0.split_off(..self.0.iter().position(|&byte| byte == b':')?)?;
+        self.0.split_off_first();
+        str::from_utf8(digits).ok()?.parse().ok()
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = self.number()?;
+        self.0.split_off(..length as usize)
+    }
+}

@@ -1,0 +1,171 @@
+//! The environment that an executed program gets in place of its caller's.
+
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::program::{self, Kind};
+use super::text::{Writer, on_stack};
+use super::{CHILDRENS_LIBRARY, IS_PAST_MPI_INIT, LAUNCH, LAUNCHED_RUNTIME, MARKER, RUNTIME, carrier};
+
+pub const PRELOAD: &[u8] = b"LD_PRELOAD";
+
+/// An array of C strings that ends in a null. A null pointer is an empty one.
+pub type Strings = *const *const c_char;
+
+#[derive(Clone, Copy)]
+pub struct Entries<'a>(&'a [*const c_char]);
+
+impl<'a> Entries<'a> {
+    /// # Safety
+    /// `strings` is valid, and stays as it is.
+    pub unsafe fn new(strings: Strings) -> Self {
+        if strings.is_null() {
+            return Self(&[]);
+        }
+        // SAFETY: the caller's.
+        unsafe {
+            Self(std::slice::from_raw_parts(strings, (0..).take_while(|&at| !(*strings.add(at)).is_null()).count()))
+        }
+    }
+
+    /// # Safety
+    /// No other thread changes a variable meanwhile.
+    pub unsafe fn of_this_process() -> Self {
+        // SAFETY: the caller's.
+        unsafe { Self::new(own_strings()) }
+    }
+
+    pub fn len(self) -> usize {
+        self.0.len()
+    }
+
+    fn iter(self) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        // SAFETY: `new` was promised C strings.
+        self.0.iter().map(|&entry| unsafe { CStr::from_ptr(entry) }.to_bytes())
+    }
+
+    /// The last of this name, which is the one that the loader goes by.
+    pub fn entry(self, name: &[u8]) -> Option<&'a [u8]> {
+        self.iter().rfind(|entry| value_of(entry, name).is_some())
+    }
+
+    pub fn value(self, name: &[u8]) -> Option<&'a [u8]> {
+        value_of(self.entry(name)?, name)
+    }
+
+    /// Replaces or removes one of this process's, in place. Not with `setenv`: shells define their own, which does not work before
+    /// their `main`.
+    ///
+    /// # Safety
+    /// No other thread uses the variables, and a NUL follows `entry`, which is never freed.
+    pub unsafe fn replace_own(name: &[u8], entry: Option<&[u8]>) {
+        // SAFETY: the array is writable, and is walked only up to its null.
+        unsafe {
+            let array = own_strings().cast_mut();
+            let now = Self::new(array);
+            let (Some(at), count) = (now.iter().position(|entry| value_of(entry, name).is_some()), now.len()) else {
+                return;
+            };
+            match entry {
+                Some(entry) => array.add(at).write(entry.as_ptr().cast()),
+                None => array.add(at).copy_from(array.add(at + 1), count - at),
+            }
+        }
+    }
+}
+
+pub fn own_strings() -> Strings {
+    unsafe extern "C" {
+        static mut environ: Strings;
+    }
+    // SAFETY: reads one word, as libc's functions do.
+    unsafe { environ }
+}
+
+fn value_of<'a>(entry: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    entry.strip_prefix(name)?.strip_prefix(b"=")
+}
+
+/// What is done to a caller's environment.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Nothing,
+    AddLibrary,
+    /// Copies of the environment name the runtime, of which the program's loader would complain.
+    RemoveRuntime,
+}
+
+impl Change {
+    /// `examine` is asked only inside a launch.
+    pub fn choose(given: Entries, examine: impl FnOnce() -> Kind) -> Self {
+        let begins_launch = given.value(MARKER.as_bytes()).is_some_and(|launch| launch != LAUNCH.get());
+        if LAUNCHED_RUNTIME.get().is_empty() || begins_launch {
+            return Self::Nothing;
+        }
+        let is_past_mpi_init = IS_PAST_MPI_INIT.load(Relaxed);
+        match examine() {
+            Kind::Ordinary if program::can_load(library()) => Self::AddLibrary,
+            // It may be a wrapper that goes on to the MPI program.
+            Kind::Static if !is_past_mpi_init && program::can_load(library()) => Self::AddLibrary,
+            Kind::OtherLoader if !is_past_mpi_init => Self::Nothing,
+            _ if libraries_in(given).any(is_runtime) => Self::RemoveRuntime,
+            _ => Self::Nothing,
+        }
+    }
+
+    /// Calls `start` with the changed environment, which lies on the stack. `None` if it is too large for that.
+    pub fn apply<R>(self, given: Entries, has_spawned: bool, start: &mut dyn FnMut(Strings) -> R) -> Option<R> {
+        // Ids may be added between measuring and writing, by a resume or another thread.
+        const SLACK: usize = 256;
+        let mut measure = Writer::new(&mut []);
+        self.write(&mut measure, given, has_spawned);
+        let slots = given.len() + 3;
+        let words = slots + (measure.length() + SLACK).div_ceil(size_of::<usize>());
+        on_stack(words, &mut |space| {
+            let (array, text) = space.split_at_mut(slots);
+            // SAFETY: any memory is valid as uninitialised bytes.
+            let mut text = Writer::new(unsafe { text.align_to_mut::<MaybeUninit<u8>>() }.1);
+            self.write(&mut text, given, has_spawned);
+            let mut added = text.into_bytes()?.split(|&byte| byte == 0).filter(|entry| !entry.is_empty());
+            let mut preload = added.next();
+            let kept = given.iter().filter(|entry| value_of(entry, carrier::NAME).is_none());
+            let mut places = array.iter_mut();
+            let mut push = |entry: &[u8]| places.next().map(|place| _ = place.write(entry.as_ptr() as usize));
+            for entry in kept {
+                if value_of(entry, PRELOAD).is_some() { preload.take() } else { Some(entry) }.and_then(&mut push);
+            }
+            preload.into_iter().chain(added).try_for_each(push)?;
+            places.next()?.write(0);
+            Some(start(array.as_ptr().cast()))
+        })?
+    }
+
+    /// Writes the entry for `LD_PRELOAD`, unless that would be empty, and then the carrier, as C strings.
+    fn write(self, out: &mut Writer, given: Entries, has_spawned: bool) {
+        // The user's own come first: a profiler among them calls our PMPI functions.
+        let ours = (self == Self::AddLibrary).then(library);
+        for (index, library) in libraries_in(given).filter(|library| !is_runtime(library)).chain(ours).enumerate() {
+            if index == 0 { out.put(PRELOAD).put(b"=") } else { out.put(b":") }.put(library);
+        }
+        let length = out.length();
+        out.put(&[0]);
+        if self == Self::AddLibrary {
+            carrier::write(out, has_spawned, length, given.entry(PRELOAD).unwrap_or_default());
+            out.put(&[0]);
+        }
+    }
+}
+
+fn library() -> &'static [u8] {
+    if IS_PAST_MPI_INIT.load(Relaxed) { CHILDRENS_LIBRARY.get() } else { RUNTIME.get() }
+}
+
+fn libraries_in<'a>(given: Entries<'a>) -> impl Iterator<Item = &'a [u8]> {
+    given.value(PRELOAD).unwrap_or_default().split(|byte| b" :".contains(byte)).filter(|library| !library.is_empty())
+}
+
+/// The loader looks a bare file name up, and then knows the library by its path.
+fn is_runtime(library: &[u8]) -> bool {
+    LAUNCHED_RUNTIME.get().strip_suffix(library).is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
+}
