@@ -32,6 +32,7 @@ fn abort_on_panic() {
 
 extern "C" fn resume() -> ! {
     abort_on_panic();
+    crate::preconditions::require_for_resume();
     stillpoint_launch::resume()
 }
 

@@ -8,16 +8,18 @@ use crate::thread::Thread;
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
 use rustix::thread::futex;
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence, fence};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-/// Any bit sends a call down the slow path.
-static ATTENTION: AtomicU32 = AtomicU32::new(0);
+/// Any bit sends a call down the slow path. Until the thread level is known, any thread may call at any time.
+static ATTENTION: AtomicU32 = AtomicU32::new(MANY_THREADS);
 const CLOSED: u32 = 1;
 const MANY_THREADS: u32 = 2;
+const HAS_POSTPONED: u32 = 4;
 /// Deeper than any wrapper, so that nothing that the closer calls waits for the gate to open.
 const CLOSER_DEPTH: u32 = 1 << 16;
 
@@ -27,6 +29,10 @@ static CONTENDERS: AtomicU32 = AtomicU32::new(0);
 static THREADS: Mutex<Vec<Gated<&'static Thread>>> = Mutex::new(Vec::new());
 /// Threads that are joining or leaving `THREADS`, and so must not be frozen.
 static ARRIVING: AtomicU32 = AtomicU32::new(0);
+/// The program's code that the closer came upon, and left for one of the program's threads.
+static POSTPONED: Gated<RefCell<Vec<ProgramCode>>> = Gated(RefCell::new(Vec::new()));
+
+type ProgramCode = Box<dyn FnOnce()>;
 
 /// State that is touched only inside the gate.
 pub struct Gated<T>(pub T);
@@ -67,7 +73,7 @@ pub fn pass<R>(on_arrival: fn(), work: impl FnOnce(&'static Thread) -> R) -> R {
     let depth = thread.depth.load(Relaxed);
     thread.depth.store(depth + 1, Relaxed);
     compiler_fence(SeqCst);
-    let locked = needs_attention() && attend(thread);
+    let locked = needs_attention() && begin_call(thread);
     let result = work(thread);
     if locked {
         unlock(thread);
@@ -81,9 +87,21 @@ pub fn needs_attention() -> bool {
     ATTENTION.load(Acquire) != 0
 }
 
-/// Waits out a checkpoint, and takes the lock if there is one to take. Returns whether it took it.
+/// Takes the lock if there is one to take. Returns whether it took it.
 #[cold]
-fn attend(thread: &Thread) -> bool {
+fn begin_call(thread: &Thread) -> bool {
+    wait_out_checkpoint(thread);
+    let must_lock = ATTENTION.load(Relaxed) & MANY_THREADS != 0 && !thread.holds_lock.get();
+    if must_lock {
+        lock(thread);
+    }
+    if ATTENTION.load(Relaxed) & HAS_POSTPONED != 0 && thread.depth.load(Relaxed) == 1 {
+        run_postponed();
+    }
+    must_lock
+}
+
+fn wait_out_checkpoint(thread: &Thread) {
     // A nested call comes from a reduction's callback, inside the engine, where no checkpoint can be taken.
     while ATTENTION.load(SeqCst) & CLOSED != 0 && thread.depth.load(Relaxed) == 1 {
         thread.depth.store(0, Release);
@@ -91,11 +109,6 @@ fn attend(thread: &Thread) -> bool {
         thread.depth.store(1, Relaxed);
         fence(SeqCst);
     }
-    let must_lock = ATTENTION.load(Relaxed) & MANY_THREADS != 0 && !thread.holds_lock.get();
-    if must_lock {
-        lock(thread);
-    }
-    must_lock
 }
 
 fn await_opening() {
@@ -147,13 +160,48 @@ pub fn outside<R>(work: impl FnOnce() -> R) -> R {
     if thread.depth.load(Relaxed) != 1 {
         return work();
     }
+    let locked = thread.holds_lock.get();
     unlock(thread);
     thread.depth.store(0, Release);
     let result = work();
     thread.depth.store(1, Relaxed);
     fence(SeqCst);
-    attend(thread);
+    wait_out_checkpoint(thread);
+    if locked {
+        lock(thread);
+    }
     result
+}
+
+/// For the calls that the standard lets any thread make, whatever the thread level.
+pub fn exclusively<R>(work: impl FnOnce() -> R) -> R {
+    let thread = Thread::current();
+    if thread.holds_lock.get() {
+        return work();
+    }
+    lock(thread);
+    let result = work();
+    unlock(thread);
+    result
+}
+
+/// Runs the program's `code` now, or if this is the closer, at the start of the program's next call. It may need
+/// anything that a frozen thread holds.
+pub fn on_program_thread(code: impl FnOnce() + 'static) {
+    if is_closer() {
+        POSTPONED.borrow_mut().push(Box::new(code));
+        ATTENTION.fetch_or(HAS_POSTPONED, SeqCst);
+    } else {
+        code();
+    }
+}
+
+pub fn run_postponed() {
+    let take_all = || {
+        ATTENTION.fetch_and(!HAS_POSTPONED, SeqCst);
+        POSTPONED.take()
+    };
+    exclusively(take_all).into_iter().for_each(outside);
 }
 
 /// The pause between two polls of a wait. The same rules hold across it as across `outside`.
@@ -188,6 +236,11 @@ impl Backoff {
 /// From now on calls take turns under a lock.
 pub fn admit_many_threads() {
     ATTENTION.fetch_or(MANY_THREADS, SeqCst);
+}
+
+/// For the thread that starts MPI at a level at which the program keeps its threads apart.
+pub fn admit_one_thread() {
+    ATTENTION.fetch_and(!MANY_THREADS, SeqCst);
 }
 
 #[cold]
@@ -251,6 +304,7 @@ pub fn close(deadline: Instant) -> bool {
         std::thread::sleep(Duration::from_micros(20));
     }
     closer.depth.store(CLOSER_DEPTH, Relaxed);
+    stillpoint_engine::flush_program_at_exit(false);
     true
 }
 
@@ -260,6 +314,7 @@ pub fn is_closer() -> bool {
 }
 
 pub fn open() {
+    stillpoint_engine::flush_program_at_exit(true);
     Thread::current().depth.store(0, Relaxed);
     ATTENTION.fetch_and(!CLOSED, SeqCst);
     let _woken = futex::wake(&ATTENTION, futex::Flags::PRIVATE, i32::MAX as u32);

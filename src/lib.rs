@@ -21,6 +21,7 @@ mod gate;
 mod job;
 mod messaging;
 mod one_sided;
+mod preconditions;
 mod thread;
 mod virtual_id;
 mod wrappers;

@@ -11,7 +11,7 @@ use crate::virtual_id::{self, Comm, Info, Kind, Members};
 use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use stillpoint_launch::Environment;
+use stillpoint_launch::{Environment, Place};
 use stillpoint_protocol::WorldRank;
 
 /// The process that finalised the engine, or 0. A child of `fork` has a copy of the engine, and must leave it alone.
@@ -26,6 +26,7 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 pub fn load() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
+        crate::preconditions::require_for_start();
         stillpoint_image::family::lead();
         if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries()) {
             stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
@@ -55,6 +56,7 @@ pub fn join(level: i32) -> Result<()> {
 /// From now on only the exit of the process ends the job, because another session may follow the last.
 pub fn expect_sessions() {
     HAS_SESSIONS.store(true, SeqCst);
+    gate::admit_many_threads();
 }
 
 pub fn leave() -> Result<()> {
@@ -71,8 +73,8 @@ fn begin(level: i32) -> Result<()> {
     }
     JOB.sent.get_or_init(|| (0..JOB.size.get()).map(|_| Cell::new(0)).collect());
     Comm::create_predefined()?;
-    if level == abi::THREAD_MULTIPLE {
-        gate::admit_many_threads();
+    if level != abi::THREAD_MULTIPLE {
+        gate::admit_one_thread();
     }
     super::start();
     Ok(())
@@ -80,6 +82,8 @@ fn begin(level: i32) -> Result<()> {
 
 pub(super) fn initialize_engine() -> std::result::Result<(), String> {
     let (level, mut provided) = (JOB.engine_level.get(), 0i32);
+    // The ranks of a resume have met already.
+    let roll_call = (JOB.size.get() == 0).then(Place::answer_roll_call);
     let initialized = stillpoint_engine::adopt_new_descriptors(|| real::Init_thread(0, 0, level, &mut provided));
     initialized.map_err(|error| format!("MPI_Init failed with error {}", error.code()))?;
     if provided < level {
@@ -87,7 +91,12 @@ pub(super) fn initialize_engine() -> std::result::Result<(), String> {
     }
     RUNNING_IN.store(std::process::id(), SeqCst);
     let saved = (JOB.rank.get(), JOB.size.get());
-    find_place().map_err(engine::describe)?;
+    roll_call
+        .map_or_else(find_place, |roll_call| {
+            let size = world_size()?;
+            roll_call.meet(size, || greet_all().and_then(|()| find_place()))
+        })
+        .map_err(engine::describe)?;
     if saved.1 != 0 && saved != (JOB.rank.get(), JOB.size.get()) {
         let (rank, size) = (JOB.rank.get(), JOB.size.get());
         return Err(format!("MPI made it rank {rank} of {size}; use the mpirun that belongs to the program's MPI"));
@@ -95,14 +104,25 @@ pub(super) fn initialize_engine() -> std::result::Result<(), String> {
     Ok(())
 }
 
+fn world_size() -> Result<u32> {
+    let mut size = 0u32;
+    real::Comm_size(Comm::table().engine_predefined(abi::comm::COMM_WORLD), &mut size).map(|()| size)
+}
+
+/// Unlike a blocking call, this cannot be mixed up with those of a rank that does not run under Stillpoint.
+fn greet_all() -> Result<()> {
+    let mut request = Real::default();
+    real::Ibarrier(Comm::table().engine_predefined(abi::comm::COMM_WORLD), &mut request)?;
+    real::Wait(&mut request, &mut abi::Status::default())
+}
+
 fn find_place() -> Result<()> {
     let [world, own] = [abi::comm::COMM_WORLD, abi::comm::COMM_SELF].map(|it| Comm::table().engine_predefined(it));
     [world, own].into_iter().try_for_each(return_errors)?;
-    let (mut rank, mut size, mut host) = (0u32, 0u32, Real::default());
+    let (mut rank, mut host) = (0u32, Real::default());
     real::Comm_rank(world, &mut rank)?;
-    real::Comm_size(world, &mut size)?;
     JOB.rank.set(WorldRank(rank));
-    JOB.size.set(size);
+    JOB.size.set(world_size()?);
     JOB.service.set(duplicate(world)?);
     // MPICH 4.0 crashes in `MPI_Comm_create_group` on a communicator that was never asked for its group.
     Members::local(JOB.service.get())?;
@@ -118,6 +138,7 @@ fn end() -> Result<()> {
     synchronous::take_releases();
     orphans::reap();
     let ending = gate::outside(stillpoint_checkpoint::finish);
+    gate::run_postponed();
     super::farewell::last_communication()?;
     gate::outside(|| ending.leave());
     real::Finalize()?;
@@ -150,6 +171,10 @@ pub fn abort(message: &str, status: i32) -> ! {
 pub fn abort_silently(status: i32) -> ! {
     if is_running() {
         let _returns_only_if_it_fails = real::Abort(Comm::table().engine_predefined(abi::comm::COMM_WORLD), status);
+    }
+    if gate::is_closer() {
+        // SAFETY: ends the process. The program's exit handlers could wait for ever for one of its frozen threads.
+        unsafe { libc::_exit(status) }
     }
     std::process::exit(status)
 }

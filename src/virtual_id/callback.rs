@@ -37,7 +37,7 @@ impl Callback {
 impl Drop for Callback {
     fn drop(&mut self) {
         if let Convention::WithState { state, destructor: destructor @ 1.. } = self.convention.get() {
-            call(destructor, [state]);
+            gate::on_program_thread(move || _ = call(destructor, [state]));
         }
     }
 }

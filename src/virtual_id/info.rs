@@ -30,7 +30,8 @@ impl Info {
     }
 
     pub fn give(self) -> Handle {
-        Ref::new(Real::default(), self).give()
+        // Any thread may make one at any time.
+        crate::gate::exclusively(|| Ref::new(Real::default(), self).give())
     }
 
     pub fn get(&self, key: &CStr) -> Option<CString> {

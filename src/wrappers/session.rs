@@ -4,6 +4,7 @@ use crate::abi::{self, Handle, Real};
 use crate::argument::Pointer;
 use crate::checkpoint::life;
 use crate::error::{Error, Result};
+use crate::gate;
 use crate::job::JOB;
 use crate::virtual_id::{Comm, Errhandler, Group, Info, Kind, Members, Object, Ref, Session};
 use std::cell::{Cell, RefCell};
@@ -17,6 +18,10 @@ pub fn init(
     new: Pointer<Handle>,
 ) -> Result<()> {
     new.check()?;
+    gate::exclusively(|| begin(errhandler, new))
+}
+
+fn begin(errhandler: Option<&'static Object<Errhandler>>, new: Pointer<Handle>) -> Result<()> {
     life::expect_sessions();
     // Whoever comes later may need the highest level, and the engine starts only once.
     life::join(abi::THREAD_MULTIPLE)?;

@@ -13,6 +13,7 @@ use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
 use object::{Endianness, Object, ObjectSymbol, ReadRef, SymbolKind, elf};
 use rustix::fs::Access;
 use rustix::process::{getegid, geteuid};
+use stillpoint_interpose::spawn::sanitizer_of_library;
 use stillpoint_launch::{Abi, LOADER};
 
 /// Finds a program as a shell would, and then, as MPI launchers do, in the working directory.
@@ -37,6 +38,11 @@ pub fn abi_of_library(name: &str) -> Option<Abi> {
         (_, "40") => Some(Abi::OpenMpi),
         _ => None,
     }
+}
+
+/// Whether this is the file name of an MPI library, of whatever ABI.
+pub fn is_mpi_library(name: &str) -> bool {
+    ["libmpi.so", "libmpich.so", "libmpi_abi.so"].iter().any(|stem| name.starts_with(stem))
 }
 
 pub struct Library {
@@ -72,6 +78,9 @@ impl Program {
         );
         let needed = self.needed().with_context(|| format!("{path} is not a valid ELF file"))?;
         ensure!(!needed.is_empty(), "{path} is statically linked; link it with a shared MPI library");
+        if let Some(sanitizer) = needed.iter().find_map(|name| sanitizer_of_library(name.as_bytes())) {
+            bail!("{path} is built with {sanitizer}, whose memory cannot be saved; build it without");
+        }
         if let Some(abi) = needed.iter().find_map(|name| abi_of_library(name)) {
             return Ok(Some(abi));
         }
@@ -79,9 +88,7 @@ impl Program {
         if let Some(abi) = libraries.iter().find_map(|library| abi_of_library(&library.name)) {
             return Ok(Some(abi));
         }
-        let is_mpi =
-            |name: &str| ["libmpi.so", "libmpich.so", "libmpi_abi.so"].iter().any(|stem| name.starts_with(stem));
-        if let Some(other) = libraries.iter().find(|library| is_mpi(&library.name)) {
+        if let Some(other) = libraries.iter().find(|library| is_mpi_library(&library.name)) {
             bail!(
                 "{path} needs {}, whose ABI is neither MPICH's (libmpi.so.12) nor Open MPI's (libmpi.so.40)",
                 other.name
@@ -89,6 +96,14 @@ impl Program {
         }
         ensure!(!self.defines("PMPI_Init"), "{path} has MPI linked in statically; link it with a shared MPI library");
         Ok(None)
+    }
+
+    /// A static program may be stripped, but an MPI library names its functions in its messages.
+    pub fn has_mpi_built_in(&self) -> bool {
+        const NAME: &[u8] = b"MPI_Init_thread";
+        let is_static = self.needed().is_some_and(|needed| needed.is_empty());
+        let has_name = |bytes: Vec<u8>| bytes.windows(NAME.len()).any(|window| window == NAME);
+        self.defines("PMPI_Init") || (is_static && std::fs::read(&self.path).is_ok_and(has_name))
     }
 
     /// All the libraries that it loads at its start, as the loader resolves them now.

@@ -11,6 +11,7 @@ mod preload;
 mod run;
 mod status;
 mod verify;
+mod watch;
 
 use std::process::ExitCode;
 

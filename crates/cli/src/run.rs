@@ -9,9 +9,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use stillpoint_launch::{Abi, Environment, Start, is_launcher};
 
-use crate::Payload;
 use crate::arguments::GivenSettings;
 use crate::elf::{self, Program};
+use crate::{Payload, watch};
 
 pub fn run(payload: &Payload, given: GivenSettings, command: Vec<OsString>) -> Result<Infallible> {
     let name = command[0].clone();
@@ -29,12 +29,17 @@ pub fn run(payload: &Payload, given: GivenSettings, command: Vec<OsString>) -> R
         return start.resume(&job, &payload.runtimes.iter().map(|runtime| runtime.library).collect::<Vec<_>>());
     }
     let program = elf::find_executable(&name)?;
-    let runtime = payload.runtime(choose_abi(payload, &start, &program)?)?;
-    start.run(&program, runtime.library)
+    let linked = Program::open(&program)?.map(|program| program.preloadable_mpi()).transpose()?.flatten();
+    let runtime = payload.runtime(choose_abi(payload, &start, &program, linked)?)?;
+    let is_rank_0 = start.place.rank == 0;
+    start.run(&program, runtime.library, |has_reached_mpi| {
+        if linked.is_none() {
+            watch::start(is_rank_0, has_reached_mpi);
+        }
+    })
 }
 
-fn choose_abi(payload: &Payload, start: &Start, path: &Path) -> Result<Abi> {
-    let linked = Program::open(path)?.map(|program| program.preloadable_mpi()).transpose()?.flatten();
+fn choose_abi(payload: &Payload, start: &Start, path: &Path, linked: Option<Abi>) -> Result<Abi> {
     if let Some((linked, given)) = linked.zip(start.settings.mpi)
         && linked != given
     {

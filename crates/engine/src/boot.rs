@@ -8,6 +8,7 @@ use crate::{Crossing, Error, call_back, crossing, elf, environment, footprint, r
 use rustix::mm::MapFlags;
 use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use stillpoint_engine_host::libc_build::BuildId;
 use stillpoint_engine_host::raw::{self, Action, SIGSETXID};
 use stillpoint_engine_host::{HANDOFF, Handoff, Host, PAGE, Record, Request};
@@ -107,12 +108,21 @@ impl ProgramLibc {
     }
 }
 
+static FLUSHES_PROGRAM: AtomicBool = AtomicBool::new(true);
+
+/// Turn it off while the program is frozen: a stream may be locked, or have functions of the program's.
+pub fn flush_program_at_exit(flushes: bool) {
+    FLUSHES_PROGRAM.store(flushes, Ordering::Relaxed);
+}
+
 /// Called by the engine's `exit`.
 extern "C" fn flush_program() {
     unsafe extern "C" {
         /// In glibc this closes nothing. It is the step of `exit` that flushes every stream.
         fn fcloseall() -> libc::c_int;
     }
-    // SAFETY: the process is ending.
-    call_back(0, || unsafe { fcloseall() });
+    if FLUSHES_PROGRAM.load(Ordering::Relaxed) {
+        // SAFETY: the process is ending.
+        call_back(0, || unsafe { fcloseall() });
+    }
 }

@@ -18,7 +18,7 @@ mod start;
 mod vdso;
 mod window;
 
-pub use boot::{Boot, boot};
+pub use boot::{Boot, boot, flush_program_at_exit};
 pub use control_block::with_thread_pointer;
 pub use crossing::{Crossing, Passport, call_back, crossing, owns_thread};
 pub use error::Error;

@@ -1,5 +1,7 @@
 //! Which rank this process is before MPI can say, going by its launcher's variables.
 
+pub(crate) mod roll_call;
+
 use std::path::Path;
 
 use crate::{Abi, Environment};

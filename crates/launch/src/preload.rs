@@ -65,9 +65,8 @@ pub(crate) fn register_for_membarrier() {
 fn launch(environment: Environment, program: &Path) -> Result<Environment> {
     let path = this_library().context("cannot find the preloaded library's file")?;
     let library = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut start = Start::new(environment, arguments()?)?;
+    let start = Start::new(environment, arguments()?)?;
     let Some(job) = start.job_to_resume()? else { return start.proceed(program, &library) };
-    start.environment.set("LD_PRELOAD", other_preloads(&start.environment).unwrap_or_default().join(OsStr::new(":")));
     match start.resume(&job, &[&library])? {}
 }
 

@@ -24,6 +24,13 @@ pub fn refuse(reason: &anyhow::Error) -> ! {
 }
 
 pub fn refuse_with_status(message: &str, status: i32) -> ! {
+    end_launch(message, status);
+    // SAFETY: ends the process. Exit handlers are skipped, since the program has not begun.
+    unsafe { libc::_exit(status) }
+}
+
+/// All of a refusal but the end of this rank.
+pub(crate) fn end_launch(message: &str, status: i32) {
     let environment = Environment::of_this_process();
     if Place::read(&environment).size == Some(1) {
         say(message);
@@ -34,8 +41,6 @@ pub fn refuse_with_status(message: &str, status: i32) -> ! {
             std::thread::sleep(OPEN_MPI_5_GRACE);
         }
     }
-    // SAFETY: ends the process. Exit handlers are skipped, since the program has not begun.
-    unsafe { libc::_exit(status) }
 }
 
 fn say_once(message: &str) {

@@ -6,8 +6,9 @@
 
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use stillpoint_directory::{Directory, Job, runtime_name};
 
 use crate::handoff::{self, Handoff};
+use crate::place::roll_call::REACHED_MODE;
 use crate::{Environment, Place, Settings, init_logging, password, quote, settings, signals};
 
 /// Fixed by the x86-64 ABI.
@@ -24,6 +26,8 @@ pub const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// How long other ranks leave it to rank 0 to write the runtime, so that not all of them write it.
 const RANK_0_HEAD_START: Duration = Duration::from_millis(200);
+
+const FOREIGN_LIBRARIES: [&str; 2] = ["LD_PRELOAD", "LD_AUDIT"];
 
 /// A rank whose settings and directory have passed their checks.
 pub struct Start {
@@ -81,13 +85,38 @@ impl Start {
             })?;
             self.directory.keep_runtime(&job.runtime, library)?;
         }
+        // A library's thread would outlive its memory, which the restore replaces.
+        let has_libraries =
+            FOREIGN_LIBRARIES.iter().any(|name| self.environment.get(name).is_some_and(|it| !it.is_empty()));
+        FOREIGN_LIBRARIES.iter().for_each(|name| self.environment.remove(name));
+        if !has_libraries {
+            // The kept runtime may be too old to look for itself.
+            Self::require_one_thread()?;
+        }
         self.hand_off(job.runtime.clone(), None)?;
         let runtime = self.directory.runtime_path(&job.runtime);
         self.exec(LOADER.as_ref(), &[LOADER.into(), runtime.into()])
     }
 
-    /// Becomes `program`, with `library` preloaded.
-    pub fn run(mut self, program: &Path, library: &[u8]) -> Result<Infallible> {
+    /// For a process in which only the system can have preloaded a library.
+    pub fn require_one_thread() -> Result<()> {
+        ensure!(
+            fs::read_dir("/proc/self/task").context("Stillpoint needs /proc")?.count() == 1,
+            "cannot resume: a library that this host loads into every process (see /etc/ld.so.preload) has started a \
+             thread, which would crash when the saved memory replaces its own"
+        );
+        Ok(())
+    }
+
+    /// For a process beside the rank: says why, has `end_rank` kill the rank, and ends the launch.
+    pub fn refuse_from_outside(message: &str, end_rank: impl FnOnce()) {
+        crate::refusal::end_launch(message, libc::EXIT_FAILURE);
+        end_rank();
+    }
+
+    /// Becomes `program`, with `library` preloaded. Just before that, `watch` gets a way to ask whether any program of
+    /// this launch has started MPI under Stillpoint.
+    pub fn run(mut self, program: &Path, library: &[u8], watch: impl FnOnce(&dyn Fn() -> bool)) -> Result<Infallible> {
         let name = self.keep_runtime(library)?;
         let path = self.directory.runtime_path(&name);
         let shared = if fits_in_preload(&path) { None } else { Some(handoff::share(&File::open(&path)?)?) };
@@ -98,6 +127,8 @@ impl Start {
         }
         self.environment.set("LD_PRELOAD", preload);
         self.hand_off(name, shared)?;
+        let record = File::open(self.environment.get(handoff::MARKER).unwrap_or_default())?;
+        watch(&|| record.metadata().is_ok_and(|record| record.mode() & 0o777 == REACHED_MODE));
         self.exec(program, &self.command)
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::program::{self, Kind};
+use super::program::{self, Kind, Obstacle};
 use super::text::{Writer, on_stack};
 use super::{CHILDRENS_LIBRARY, IS_PAST_MPI_INIT, LAUNCH, LAUNCHED_RUNTIME, MARKER, RUNTIME, carrier};
 
@@ -97,21 +97,22 @@ pub enum Change {
 }
 
 impl Change {
-    /// `examine` is asked only inside a launch.
-    pub fn choose(given: Entries, examine: impl FnOnce() -> Kind) -> Self {
+    /// `examine` is asked only inside a launch. Fails for an MPI program that would run without checkpoints.
+    pub fn choose(given: Entries, examine: impl FnOnce() -> Kind) -> Result<Self, Obstacle> {
         let begins_launch = given.value(MARKER.as_bytes()).is_some_and(|launch| launch != LAUNCH.get());
         if LAUNCHED_RUNTIME.get().is_empty() || begins_launch {
-            return Self::Nothing;
+            return Ok(Self::Nothing);
         }
         let is_past_mpi_init = IS_PAST_MPI_INIT.load(Relaxed);
-        match examine() {
+        Ok(match examine() {
+            Kind::Closed { obstacle, links_mpi: true } if !is_past_mpi_init => return Err(obstacle),
             Kind::Ordinary if program::can_load(library()) => Self::AddLibrary,
             // It may be a wrapper that goes on to the MPI program.
             Kind::Static if !is_past_mpi_init && program::can_load(library()) => Self::AddLibrary,
             Kind::OtherLoader if !is_past_mpi_init => Self::Nothing,
             _ if libraries_in(given).any(is_runtime) => Self::RemoveRuntime,
             _ => Self::Nothing,
-        }
+        })
     }
 
     /// Calls `start` with the changed environment, which lies on the stack. `None` if it is too large for that.

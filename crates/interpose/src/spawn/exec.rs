@@ -2,13 +2,14 @@
 
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_int};
+use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 
 use libc::{pid_t, posix_spawn_file_actions_t as Actions, posix_spawnattr_t as Attributes};
 use rustix::fs::CWD;
 
 use super::environment::{Change, Entries, Strings, own_strings};
-use super::program::{self, Kind};
+use super::program::{self, Kind, Obstacle};
 use super::reserved_signals::AroundExec;
 use crate::ids;
 
@@ -31,7 +32,10 @@ unsafe fn start_with(change: Change, given: Strings, mut start: impl FnMut(Strin
 unsafe fn replace_program(given: Strings, examine: impl FnOnce() -> Kind, exec: impl Fn(Strings) -> c_int) -> c_int {
     // SAFETY: the caller's; `errno` is this thread's.
     unsafe {
-        let change = Change::choose(Entries::new(given), examine);
+        let change = Change::choose(Entries::new(given), examine).unwrap_or_else(|obstacle| {
+            say_refusal(obstacle);
+            libc::_exit(libc::EXIT_FAILURE)
+        });
         let _signals = (super::family() != 0).then(AroundExec::new);
         *libc::__errno_location() = start_with(change, given, |environment| {
             exec(environment);
@@ -39,6 +43,15 @@ unsafe fn replace_program(given: Strings, examine: impl FnOnce() -> Kind, exec: 
         });
     }
     -1
+}
+
+fn say_refusal(obstacle: Obstacle) {
+    let (cause, name) = match obstacle {
+        Obstacle::Privilege => ("set-user-ID or set-group-ID, or has capabilities", ""),
+        Obstacle::Sanitizer(name) => ("built with ", name),
+    };
+    let parts = ["stillpoint: the MPI program is ", cause, name, ", so it cannot be checkpointed\n"];
+    let _nobody_to_tell = rustix::io::writev(rustix::stdio::stderr(), &parts.map(|part| IoSlice::new(part.as_bytes())));
 }
 
 /// The kernel reports a null path.
@@ -190,7 +203,9 @@ unsafe fn make_child(
 ) -> c_int {
     super::note_spawn();
     // SAFETY: the caller's.
-    let change = Change::choose(unsafe { Entries::new(given) }, examine);
+    let Ok(change) = Change::choose(unsafe { Entries::new(given) }, examine).map_err(say_refusal) else {
+        return libc::EACCES;
+    };
     let mut error = 0;
     let seen = ids::of_new_child(|| {
         let mut real = -1;

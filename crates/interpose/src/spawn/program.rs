@@ -34,11 +34,22 @@ pub enum Kind {
     /// It has another libc, as in a container.
     OtherLoader,
     OtherMachine,
-    /// It changes its user, group or capabilities, so the loader ignores `LD_PRELOAD`.
-    Privileged,
-    /// A sanitizer's library has to come first, and takes over the address space.
-    Sanitized,
+    /// The loader would ignore our library, or the program would not start with it.
+    Closed {
+        obstacle: Obstacle,
+        links_mpi: bool,
+    },
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle {
+    /// It changes its user, group or capabilities.
+    Privilege,
+    /// This sanitizer's library has to come first, and takes over the address space.
+    Sanitizer(&'static str),
+}
+
+const PRIVILEGED: Kind = Kind::Closed { obstacle: Obstacle::Privilege, links_mpi: false };
 
 pub fn note_loader() {
     if let Ok(loader) = rustix::fs::stat(LOADER) {
@@ -106,7 +117,7 @@ pub fn examine_descriptor(descriptor: i32) -> Kind {
 
 pub fn examine(folder: BorrowedFd, path: &CStr) -> Kind {
     if geteuid() != getuid() || getegid() != getgid() {
-        return Kind::Privileged;
+        return PRIVILEGED;
     }
     follow(folder, path, INTERPRETERS).unwrap_or(Kind::Ordinary)
 }
@@ -121,7 +132,7 @@ fn follow(folder: BorrowedFd, path: &CStr, interpreters_left: u32) -> Option<Kin
     let changes_identity = (status.st_mode & 0o4000 != 0 && status.st_uid != getuid().as_raw())
         || (status.st_mode & 0o2010 == 0o2010 && status.st_gid != getgid().as_raw());
     let Ok(file) = rustix::fs::openat(folder, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()) else {
-        return changes_identity.then_some(Kind::Privileged);
+        return changes_identity.then_some(PRIVILEGED);
     };
     let mut line = [0; FIRST_LINE + 1];
     rustix::io::pread(&file, &mut line[..FIRST_LINE], 0).ok()?;
@@ -131,11 +142,14 @@ fn follow(folder: BorrowedFd, path: &CStr, interpreters_left: u32) -> Option<Kin
         line[end] = 0;
         return follow(CWD, CStr::from_bytes_until_nul(&line[start..]).ok()?, interpreters_left.checked_sub(1)?);
     }
-    if (changes_identity || has_capabilities(&file)) && grants_privileges(&file) {
-        return Some(Kind::Privileged);
-    }
+    let is_privileged = (changes_identity || has_capabilities(&file)) && grants_privileges(&file);
     line.starts_with(b"\x7fELF").then_some(())?;
-    if is_own_loader(&status) { Some(Kind::Ordinary) } else { Elf(file.as_fd()).kind() }
+    match Elf(file.as_fd()).kind(is_privileged.then_some(Obstacle::Privilege)) {
+        Some(closed @ Kind::Closed { .. }) => Some(closed),
+        _ if is_privileged => Some(PRIVILEGED),
+        _ if is_own_loader(&status) => Some(Kind::Ordinary),
+        kind => kind,
+    }
 }
 
 fn has_capabilities(file: &OwnedFd) -> bool {
@@ -169,7 +183,7 @@ impl Elf<'_> {
         }
     }
 
-    fn kind(self) -> Option<Kind> {
+    fn kind(self, mut obstacle: Option<Obstacle>) -> Option<Kind> {
         let [header]: [Elf64_Ehdr; 1] = self.read(0)?;
         if header.e_ident[libc::EI_CLASS] != libc::ELFCLASS64 || header.e_machine != libc::EM_X86_64 {
             return Some(Kind::OtherMachine);
@@ -191,8 +205,12 @@ impl Elf<'_> {
         let strings = segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD).find_map(|segment| {
             address.checked_sub(segment.p_vaddr).filter(|&at| at < segment.p_filesz)?.checked_add(segment.p_offset)
         })?;
-        let mut names = self.values(dynamic, DT_NEEDED).filter_map(|at| self.read::<u8, 32>(strings.checked_add(at)?));
-        Some(if names.any(|name| sanitizer_of_library(&name).is_some()) { Kind::Sanitized } else { Kind::Ordinary })
+        let mut links_mpi = false;
+        for name in self.values(dynamic, DT_NEEDED).filter_map(|at| self.read::<u8, 32>(strings.checked_add(at)?)) {
+            obstacle = obstacle.or(sanitizer_of_library(&name).map(Obstacle::Sanitizer));
+            links_mpi |= [&b"libmpi."[..], b"libmpi_", b"libmpich"].iter().any(|stem| name.starts_with(stem));
+        }
+        Some(obstacle.map_or(Kind::Ordinary, |obstacle| Kind::Closed { obstacle, links_mpi }))
     }
 
     /// Those of the dynamic section's entries that have this tag.
