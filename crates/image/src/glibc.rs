@@ -8,8 +8,12 @@ use std::sync::OnceLock;
 pub struct Glibc {
     /// The code of libc and of the loader.
     code: Vec<Range<usize>>,
-    /// The code of the mutexes and read-write locks, which holds thread ids in registers.
-    pub lock_code: Range<usize>,
+    /// Their variables.
+    pub data: Vec<Range<usize>>,
+    /// The code of the locks and of `raise`, which holds the kernel's ids in registers.
+    pub code_with_ids: [Range<usize>; 4],
+    /// Where libc keeps the id of the thread that serves `SIGEV_THREAD` timers.
+    pub timer_helper_id: Option<usize>,
     /// The vDSO that the program started with. libc keeps pointers into it for life.
     pub vdso: Range<usize>,
     /// The offset from the thread pointer, and the length, of the area that libc registers for restartable sequences.
@@ -29,17 +33,29 @@ impl Glibc {
     }
 
     fn find() -> Self {
-        let mut code = Vec::new();
-        // SAFETY: `note_code` gets the vector that it expects. libc is loaded already, and stays so.
-        let libc = unsafe {
-            libc::dl_iterate_phdr(Some(note_code), (&raw mut code).cast());
-            libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+        // SAFETY: the handle is libc's, or a part's that was split from it before glibc 2.34. Looking in the library
+        // itself passes over interposed functions.
+        let symbol_in = |library: &CStr, name: &CStr| unsafe {
+            let library = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
+            if library.is_null() { 0 } else { libc::dlsym(library, name.as_ptr()) as usize }
         };
-        // SAFETY: the handle is live. Looking in libc itself passes over interposed functions.
-        let symbol = |name: &CStr| unsafe { libc::dlsym(libc, name.as_ptr()) } as usize;
-        // glibc links its thread functions in alphabetical order, each with its helpers.
-        let lock_code = symbol(c"pthread_mutex_consistent").min(symbol(c"pthread_key_delete"))
-            ..symbol(c"pthread_rwlockattr_destroy");
+        let symbol = |name: &CStr| symbol_in(c"libc.so.6", name);
+        let is_one_library = symbol(c"pthread_key_delete") != 0;
+        let of_part = |part: &CStr, name: &CStr| if is_one_library { symbol(name) } else { symbol_in(part, name) };
+        let of_threads = |name: &CStr| of_part(c"libpthread.so.0", name);
+        // glibc links its thread functions in a fixed order, each with its helpers. `pthread_kill` is among these.
+        let first = if is_one_library { c"pthread_key_delete" } else { c"pthread_mutex_init" };
+        let code_with_ids = [
+            of_threads(first)..of_threads(c"pthread_rwlockattr_destroy"),
+            function_at(symbol(c"getpid")),
+            function_at(of_threads(c"raise")),
+            stillpoint_interpose::locks::entry_code(),
+        ];
+        let timer_create = function_at(of_part(c"librt.so.1", c"timer_create"));
+        let mut segments = Segments::default();
+        // SAFETY: `note_segments` gets what it expects.
+        unsafe { libc::dl_iterate_phdr(Some(note_segments), (&raw mut segments).cast()) };
+        let Segments { code, data } = segments;
         let rseq = match (symbol(c"__rseq_offset"), symbol(c"__rseq_size")) {
             (0, _) | (_, 0) => None,
             // SAFETY: these are their types in <sys/rseq.h>.
@@ -49,7 +65,9 @@ impl Glibc {
         unsafe { libc::dlerror() };
         Self {
             code,
-            lock_code,
+            timer_helper_id: int_loaded_by(timer_create, &data),
+            data,
+            code_with_ids,
             vdso: vdso(),
             // The kernel takes no less than the original 32 bytes.
             rseq: rseq.filter(|&(_, size)| size > 0).map(|(offset, size)| (offset, size.max(32))),
@@ -69,18 +87,53 @@ fn vdso() -> Range<usize> {
     }
 }
 
-unsafe extern "C" fn note_code(object: *mut libc::dl_phdr_info, _: usize, code: *mut c_void) -> c_int {
-    // SAFETY: the loader describes a loaded object, and passes on the vector that `find` gave it.
-    let (object, code) = unsafe { (&*object, &mut *code.cast::<Vec<Range<usize>>>()) };
+/// Empty if no symbol is there.
+fn function_at(start: usize) -> Range<usize> {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let mut symbol = std::ptr::null::<libc::Elf64_Sym>();
+    // SAFETY: the loader fills in both, with an entry of the library's symbol table or null.
+    let length = unsafe {
+        libc::dladdr1(start as *const c_void, &mut std::mem::zeroed(), (&raw mut symbol).cast(), RTLD_DL_SYMENT);
+        symbol.as_ref().map_or(0, |symbol| symbol.st_size as usize)
+    };
+    start..start + length
+}
+
+/// The first variable that a function loads as an `int`, by `mov r32, [rip + distance]`.
+fn int_loaded_by(function: Range<usize>, data: &[Range<usize>]) -> Option<usize> {
+    const LENGTH: usize = 6;
+    (function.start + 1..function.end.saturating_sub(LENGTH)).find_map(|at| {
+        // SAFETY: these bytes are the function's.
+        let [prefix, operation, operands, distance @ ..] = unsafe { *((at - 1) as *const [u8; LENGTH + 1]) };
+        let variable = (at + LENGTH).wrapping_add_signed(i32::from_le_bytes(distance) as isize);
+        let is_load = prefix & 0xf8 != 0x48 && operation == 0x8b && operands & 0xc7 == 0x05;
+        (is_load && data.iter().any(|it| it.contains(&variable))).then_some(variable)
+    })
+}
+
+#[derive(Default)]
+struct Segments {
+    code: Vec<Range<usize>>,
+    data: Vec<Range<usize>>,
+}
+
+unsafe extern "C" fn note_segments(object: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+    // SAFETY: the loader describes a loaded object, and passes on what `find` gave it.
+    let (object, found) = unsafe { (&*object, &mut *found.cast::<Segments>()) };
     // SAFETY: as above.
     let (path, segments) = unsafe {
         (CStr::from_ptr(object.dlpi_name), slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()))
     };
     let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    if name == b"libc.so.6" || name == b"libpthread.so.0" || name.starts_with(b"ld-linux") {
-        for segment in segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0) {
+    if matches!(name, b"libc.so.6" | b"libpthread.so.0" | b"librt.so.1") || name.starts_with(b"ld-linux") {
+        for segment in segments.iter().filter(|it| it.p_type == libc::PT_LOAD) {
             let start = (object.dlpi_addr + segment.p_vaddr) as usize;
-            code.push(start..start + segment.p_memsz as usize);
+            let range = start..start + segment.p_memsz as usize;
+            if segment.p_flags & libc::PF_X != 0 {
+                found.code.push(range);
+            } else if segment.p_flags & libc::PF_W != 0 {
+                found.data.push(range);
+            }
         }
     }
     0

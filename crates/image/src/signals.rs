@@ -31,6 +31,15 @@ pub struct Info {
     pub rest: [u64; 12],
 }
 
+impl Info {
+    /// With the sender named as the program knows it, which holds in any launch.
+    pub fn pinned(mut self) -> Self {
+        // SAFETY: the two have one layout.
+        stillpoint_interpose::ids::pin_sender(unsafe { &mut *(&raw mut self).cast() });
+        self
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Action {

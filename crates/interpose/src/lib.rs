@@ -7,12 +7,16 @@
 #[macro_use]
 mod next;
 
+pub mod binding;
 pub mod cancel;
 pub mod clocks;
 pub mod ids;
 pub mod ipc;
 pub mod locks;
+pub mod raw;
 pub mod spawn;
+#[cfg(feature = "exports")]
+mod syscall;
 
 /// For the library's constructor, in every process that has it.
 pub fn on_load() {
@@ -21,5 +25,5 @@ pub fn on_load() {
     spawn::on_load();
     ids::on_load();
     clocks::on_load();
-    locks::on_load();
+    binding::on_load();
 }

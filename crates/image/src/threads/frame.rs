@@ -63,14 +63,6 @@ impl Frame {
         self.was_interrupted() || self.registers[RCX] == self.registers[RIP] + 2
     }
 
-    /// For a thread that waits inside a lock function, with its own id at hand.
-    pub fn replace_thread_id(&mut self, former: i32, current: i32) {
-        const WAITERS: usize = libc::FUTEX_WAITERS as usize;
-        for register in self.registers[..RAX].iter_mut().filter(|it| **it & !WAITERS == former as usize) {
-            *register = *register & WAITERS | current as usize;
-        }
-    }
-
     fn description(&self) -> Option<&Description> {
         // SAFETY: the kernel always pushes at least the 512 bytes of FXSAVE.
         Some(unsafe { &*self.vector_state.add(DESCRIPTION).cast::<Description>() }).filter(|it| it.magic == XSAVE_MAGIC)

@@ -8,12 +8,12 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::io::Errno;
+use stillpoint_interpose::{ids, locks};
 
 use super::FREEZE_SIGNAL;
 use super::frame::{Frame, Layouts, RAX, RIP, RSP};
 use super::interrupted::{self, Continuation};
 use super::parked::Parked;
-use crate::glibc::Glibc;
 use crate::signals::{self, Action, Info};
 use crate::{family, sys};
 
@@ -155,7 +155,6 @@ unsafe fn freeze(frame: *mut Frame, own: *mut Continuation) -> *mut Continuation
     };
 
     let parked = Parked::new(program.registers[RIP], program.is_in_system_call(), program.mask);
-    let former_id = parked.id();
     parked.wait_for_thaw();
 
     if !continuation.is_waiting() {
@@ -164,12 +163,18 @@ unsafe fn freeze(frame: *mut Frame, own: *mut Continuation) -> *mut Continuation
     let layouts = parked.restored.get();
     if layouts.is_some() {
         continuation.restored(sys::now() - frozen_at);
-        if Glibc::get().lock_code.contains(&program.registers[RIP]) {
-            program.replace_thread_id(former_id, parked.id());
-        }
+        locks::thread_resumed();
     }
-    let cares = continuation.is_waiting() || parked.is_main();
-    continuation.prepare(cares && interrupted::claim_signals(program.mask));
+    // A wrapper's guarded call has to translate its ids anew, so it starts again by itself.
+    let restart = ids::restart_point(program.registers[RIP], program.was_interrupted())
+        .filter(|_| layouts.is_some() || !continuation.is_waiting());
+    let cares = continuation.is_waiting() || restart.is_some() || parked.is_main();
+    let handler_will_run = cares && interrupted::claim_signals(program.mask);
+    continuation.prepare(handler_will_run);
+    if let Some(restart) = restart.filter(|_| !(handler_will_run && program.was_interrupted())) {
+        *continuation = Continuation::none(continuation.frame);
+        program.registers[RIP] = restart;
+    }
     parked.release_followers();
     drop(parked);
 

@@ -7,6 +7,7 @@ mod context;
 mod frame;
 mod handler;
 mod interrupted;
+mod libc_ids;
 mod parked;
 mod pending;
 mod state;
@@ -16,10 +17,12 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+use stillpoint_interpose::ids;
 
 pub use self::frame::Layouts;
 pub use self::handler::{enter as enter_handler, take_over as take_over_signal};
 use self::interrupted::Sample;
+pub use self::parked::forget_freeze;
 use self::parked::{Arrivals, Parked};
 pub use self::state::KernelState;
 use crate::error::{Attempt, Error, Result};
@@ -145,6 +148,7 @@ impl Threads {
         }
         let shared = pending::copy_shared(all.iter().fold(signals::ALL, |blocked, thread| blocked & thread.mask));
         let former_ids: Vec<i32> = all.iter().map(|thread| thread.id()).collect();
+        let saved_ids = ids::Saved::capture();
         parked::link(&all);
         SAVED_THREADS.store((&raw const own).cast_mut(), Ordering::Release);
 
@@ -155,14 +159,20 @@ impl Threads {
         own.become_saved_thread();
         self.parked.iter().for_each(|thread| thread.wait_until_done());
         let new_ids = former_ids.into_iter().zip(all.iter().map(|thread| thread.id())).collect();
-        Ok(Some(Revived { new_ids, shared }))
+        Ok(Some(Revived { new_ids, saved_ids, shared }))
     }
 
     /// Call once the process's signal handlers are back.
     pub fn finish_restore(&self, revived: &Revived, layouts: Layouts) -> Result<()> {
         handler::install().to("handle the signal that stops threads")?;
         self.parked.iter().for_each(|thread| thread.restored.set(Some(layouts)));
-        revived.shared.iter().try_for_each(signals::send_to_process).to("queue a pending signal again")
+        for info in &revived.shared {
+            signals::send_to_process(&info.pinned()).to("queue a pending signal again")?;
+        }
+        revived.saved_ids.resume(revived.new_ids.iter().map(|(&before, &now)| (before, now)));
+        // SAFETY: they are frozen while `self` lives.
+        unsafe { libc_ids::replace(&revived.new_ids) };
+        Ok(())
     }
 }
 
@@ -179,6 +189,7 @@ impl Drop for Threads {
 /// The threads of a restored process.
 pub struct Revived {
     new_ids: BTreeMap<i32, i32>,
+    saved_ids: ids::Saved,
     shared: Vec<signals::Info>,
 }
 
@@ -225,7 +236,7 @@ fn can_be_saved(thread: &Parked) -> bool {
     let (glibc, at) = (Glibc::get(), &thread.address);
     !(glibc.vdso.contains(at)
         || KERNEL_PAGES.contains(at)
-        || (glibc.lock_code.contains(at) && !thread.is_in_system_call))
+        || (glibc.code_with_ids.iter().any(|code| code.contains(at)) && !thread.is_in_system_call))
 }
 
 /// A main thread that has exited stays listed, as a zombie.

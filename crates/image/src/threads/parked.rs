@@ -125,7 +125,7 @@ impl Parked {
         self.state.set(state);
         for info in self.pending.borrow().iter() {
             // It fails only at the limit on queued signals, where the sender would have lost it too.
-            let _ = signals::send_to_thread(state.id, info);
+            let _ = signals::send_to_thread(state.id, &info.pinned());
         }
     }
 
@@ -179,6 +179,11 @@ pub fn link<'a>(records: &[&'a Parked]) -> Option<&'a Parked> {
         record.next.set(next.map_or(ptr::null(), ptr::from_ref));
         Some(record)
     })
+}
+
+/// For the child of a fork, which may have been made while a freeze was gathering its parent's threads.
+pub fn forget_freeze() {
+    ARRIVALS.store(CLOSED, Release);
 }
 
 /// The right to have threads park. There is one in a process.

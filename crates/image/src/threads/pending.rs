@@ -44,8 +44,9 @@ pub fn copy_shared(blocked: Set) -> Vec<Info> {
     for info in &shared {
         let _ = signals::send_to_process(info);
     }
+    let own_id = stillpoint_interpose::ids::seen(sys::process_id());
     let is_from_outside =
-        |info: &Info| matches!(info.code, libc::SI_USER | libc::SI_QUEUE) && info.sender != sys::process_id();
+        |info: &Info| matches!(info.code, libc::SI_USER | libc::SI_QUEUE) && info.pinned().sender != own_id;
     shared.retain(|info| blocked & signals::only(info.signal) != 0 || !is_from_outside(info));
     shared
 }

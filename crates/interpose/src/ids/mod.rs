@@ -1,6 +1,22 @@
 //! Process and thread ids as the program knows them, which a resume does not change.
 
+mod executable;
+#[cfg(feature = "exports")]
+mod exports;
+pub(crate) mod guarded;
+mod paths;
+mod senders;
+pub(crate) mod table;
+
 use serde::{Deserialize, Serialize};
+
+#[cfg(feature = "exports")]
+pub(crate) use self::exports::system_call;
+pub use self::guarded::{call_in_launch, restart_point};
+pub use self::paths::with_real_path;
+pub use self::senders::{pin_sender, show_sender};
+use self::table::Ids;
+use crate::raw;
 
 /// A process, thread, process group or session, over one resume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,52 +29,114 @@ pub struct Identity {
     pub now: Option<i32>,
 }
 
-pub(crate) fn on_load() {}
+pub(crate) fn on_load() {
+    executable::settle_origin();
+}
 
 /// The id by which the program knows what the kernel calls `real`.
+#[inline]
 pub fn seen(real: i32) -> i32 {
-    real
+    Ids::current().seen(real)
 }
 
 /// The kernel's id of what the program knows as `seen`. For one that is not on this host, an id that nothing can have.
+#[inline]
 pub fn real(seen: i32) -> i32 {
-    seen
+    Ids::current().real(seen)
 }
 
-/// The kernel's id now of what it called `earlier` in this launch or one before it. The latest launch counts.
-pub fn present(earlier: i32) -> i32 {
-    earlier
+/// The kernel's answer to a call that asks for one of the caller's ids.
+pub(crate) fn own(call: i64) -> i32 {
+    // SAFETY: these calls take no pointer.
+    unsafe { raw::call(call, []) as i32 }
 }
 
-/// The path by which the kernel knows what the program calls `path`: it differs for `/proc/PID` and `/proc/self/exe`.
-///
-/// # Safety
-/// `path` must be null or a C string.
-pub unsafe fn with_real_path<T>(path: *const libc::c_char, call: impl FnOnce(*const libc::c_char) -> T) -> T {
-    call(path)
+/// What a restored process needs to know of the saved one.
+pub struct Saved {
+    kin: [i32; 4],
 }
 
-/// Turns the kernel's id in `si_pid`, if this kind of signal has one, into the program's. Call once for a signal.
-pub fn show_sender(_info: &mut libc::siginfo_t) {}
+impl Saved {
+    pub fn capture() -> Self {
+        executable::remember();
+        Self { kin: Self::kin() }
+    }
 
-/// In a restored process that is still frozen: itself, its threads, its parent, its group and its session.
+    fn kin() -> [i32; 4] {
+        [libc::SYS_getpid, libc::SYS_getppid, libc::SYS_getpgid, libc::SYS_getsid].map(own)
+    }
+
+    /// In the restored process, while it is still frozen. `threads` are the kernel's ids before and now.
+    pub fn resume(&self, threads: impl Iterator<Item = (i32, i32)>) {
+        let ids = Ids::current();
+        let mut kin = self.kin.into_iter().zip(Self::kin());
+        // What lies outside the PID namespace has the id 0.
+        let pairs = kin.next().into_iter().chain(threads).chain(kin).filter(|&(before, now)| before > 0 && now > 0);
+        ids.succeed(pairs.map(|(before, now)| Identity { seen: ids.seen(before), before, now: Some(now) }).collect());
+        executable::find_again();
+    }
+}
+
+/// In a restored process that is still frozen: itself, its threads, its parent, its group and its session. Call it
+/// before [`learn`].
 pub fn identities() -> Vec<Identity> {
-    Vec::new()
+    Ids::current().known().to_vec()
 }
 
 /// In a restored process that is still frozen: adds its relatives and the other ranks. Of two with the same `seen`,
 /// the one that was known first counts.
-pub fn learn(_others: &[Identity]) {}
+pub fn learn(others: &[Identity]) {
+    Ids::current().extend(others);
+}
 
 /// What a program that this process executes has to [`inherit`]: printable ASCII without `;`.
 pub fn bequest() -> &'static [u8] {
-    b""
+    Ids::current().bequest().as_bytes()
 }
 
-pub fn inherit(_bequest: &[u8]) {}
+/// Ignores what is no [`bequest`].
+pub fn inherit(bequest: &[u8]) {
+    str::from_utf8(bequest).ok().and_then(Ids::inherit);
+}
 
 /// Runs `create`, which returns the kernel's id of a new child, 0 in that child, or -1. Returns the id that the
 /// program is to see, even if the process is saved and resumed meanwhile.
 pub fn of_new_child(create: impl FnOnce() -> i32) -> i32 {
-    create()
+    let before = Ids::current();
+    child_since(before, create())
+}
+
+fn child_since(before: Ids, child: i32) -> i32 {
+    if child <= 0 {
+        return child;
+    }
+    let seen = before.seen(child);
+    if before.is_current() {
+        return seen;
+    }
+    raw::undisturbed(|| {
+        let now = Ids::current();
+        let was_born_now = is_child(child) && !now.known().iter().any(|it| it.now == Some(child));
+        let mut resumes = now.history().take_while(|ids| ids.launch() != before.launch());
+        let restored = resumes.find_map(|ids| ids.known().iter().find(|it| it.before == child));
+        restored.filter(|_| !was_born_now).map_or_else(|| now.seen(child), |it| it.seen)
+    })
+}
+
+fn is_child(id: i32) -> bool {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: it takes no pointer, and leaves the child's status.
+    unsafe { raw::call(libc::SYS_waitid, [libc::P_PID as usize, id as usize, 0, options as usize]) == 0 }
+}
+
+/// Makes `call` again if it has failed, and a resume may have fallen between its translation of an id and its use.
+#[inline(always)]
+pub fn again_if_resumed<T>(mut call: impl FnMut() -> T, has_failed: impl Fn(&T) -> bool) -> T {
+    loop {
+        let ids = Ids::current();
+        let result = call();
+        if ids.is_current() || !has_failed(&result) {
+            return result;
+        }
+    }
 }

@@ -1,0 +1,103 @@
+//! Making children, and waiting for them.
+
+use std::arch::naked_asm;
+
+use libc::{c_int, pid_t};
+
+use super::calls::call;
+use super::from_libc;
+use crate::ids::table::Ids;
+use crate::ids::{child_since, of_new_child};
+use crate::{raw, spawn};
+
+fn new_child(create: impl FnOnce() -> pid_t) -> pid_t {
+    spawn::note_spawn();
+    of_new_child(create)
+}
+
+macro_rules! forks {
+    ($($name:ident($($argument:ident),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($argument: usize),*) -> pid_t {
+            // SAFETY: as for libc's.
+            new_child(|| unsafe { next!($name: fn($(forks!(@word $argument)),*) -> pid_t)($($argument),*) })
+        }
+    )*};
+    (@word $argument:ident) => { usize };
+}
+
+forks! {
+    fork();
+    __fork();
+    _Fork();
+    forkpty(master, name, settings, size);
+    clone(function, stack, flags, argument, parent_id, storage, child_id);
+}
+
+/// The child borrows the stack, so the parent keeps its return address and its ids in registers meanwhile.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vfork() -> pid_t {
+    extern "C" fn before() -> Ids {
+        spawn::note_spawn();
+        Ids::current()
+    }
+    extern "C" fn after(before: Ids, result: isize) -> pid_t {
+        child_since(before, raw::finish(result) as pid_t)
+    }
+    naked_asm!(
+        "push rax; call {before}; pop rdi",
+        "mov rdi, rax; pop rdx",
+        "mov eax, {vfork}; syscall",
+        "push rdx; mov rsi, rax",
+        "jmp {after}",
+        before = sym before,
+        after = sym after,
+        vfork = const libc::SYS_vfork,
+    )
+}
+
+#[inline]
+pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> Option<isize> {
+    [libc::SYS_fork, libc::SYS_vfork, libc::SYS_clone, libc::SYS_clone3]
+        .contains(&number)
+        // SAFETY: as for the system call.
+        .then(|| new_child(|| unsafe { from_libc(number, arguments) } as pid_t) as isize)
+}
+
+/// A cancellation point, made as glibc makes its own.
+#[inline(never)]
+unsafe fn await_child(number: i64, arguments: [usize; 5]) -> isize {
+    const ASYNCHRONOUS: c_int = 1;
+    unsafe extern "C-unwind" {
+        fn pthread_setcanceltype(new: c_int, old: *mut c_int) -> c_int;
+    }
+    let mut former = 0;
+    // SAFETY: as for the system call. Nothing in between holds a resource.
+    unsafe {
+        pthread_setcanceltype(ASYNCHRONOUS, &raw mut former);
+        let result = call(number, arguments);
+        pthread_setcanceltype(former, &raw mut former);
+        result
+    }
+}
+
+macro_rules! waits {
+    ($($name:ident($($argument:ident),*) = $number:ident $arguments:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($argument: usize),*) -> isize {
+            // SAFETY: as for libc's.
+            unsafe { await_child(libc::$number, $arguments) }
+        }
+    )*};
+}
+
+const ANY: usize = -1isize as usize;
+
+waits! {
+    wait(status) = SYS_wait4 [ANY, status, 0, 0, 0];
+    wait3(status, options, usage) = SYS_wait4 [ANY, status, options, usage, 0];
+    waitpid(child, status, options) = SYS_wait4 [child, status, options, 0, 0];
+    wait4(child, status, options, usage) = SYS_wait4 [child, status, options, usage, 0];
+    waitid(kind, child, info, options) = SYS_waitid [kind, child, info, options, 0];
+}
