@@ -73,6 +73,7 @@ static void check_environments(void) {
     expect_output("env -i A=1 LD_PRELOAD=libm.so.6 B=2 env", "A=1\nLD_PRELOAD=libm.so.6\nB=2\n");
     expect_output("env -i LD_PRELOAD= env", "LD_PRELOAD=\n");
     expect_output("env -i env", "");
+    expect_output("ldd /bin/sh | grep children.so | wc -l", "0\n");
     /* Programs that cannot take the library. */
     expect_output("env -i A=1 ./static_env 2>&1", "A=1\n");
     expect_output("env -i A=1 ./sanitized_env 2>&1", "A=1\n");

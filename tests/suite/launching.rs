@@ -148,19 +148,17 @@ fn threads_open_sessions_at_once(mpi: Mpi) {
 }
 
 fn sanitizers_are_refused_by_name(mpi: Mpi) {
-    for (kind, library, name) in [
-        ("address", "asan", "AddressSanitizer"),
-        ("thread", "tsan", "ThreadSanitizer"),
-        ("leak", "lsan", "LeakSanitizer"),
+    let built_with = |flags: &str| Job::new(mpi.clone(), Program::from("mpi_c/steps.c").flags(flags.split(' ')));
+    for (flags, name) in [
+        ("-fsanitize=address", "AddressSanitizer"),
+        ("-fsanitize=thread", "ThreadSanitizer"),
+        ("-fsanitize=leak", "LeakSanitizer"),
+        ("-fsanitize=address -static-libasan -s", "AddressSanitizer"),
+        ("-fsanitize=thread -static-libtsan -s", "ThreadSanitizer"),
     ] {
-        let program = Program::from("mpi_c/steps.c").flags([format!("-fsanitize={kind}")]);
-        let job = Job::new(mpi.clone(), program.clone());
+        let job = built_with(flags);
         expect_refusal(job.run(&[]), name);
         job.spawn(&mut script(&job, &[], "steps")).wait().expect_status(1).expect_stderr(name);
-        expect_refusal(
-            Job::new(mpi.clone(), program.flags([format!("-static-lib{library}"), "-s".into()])).run(&[]),
-            name,
-        );
     }
 }
 

@@ -101,9 +101,11 @@ impl Program {
     /// A static program may be stripped, but an MPI library names its functions in its messages.
     pub fn has_mpi_built_in(&self) -> bool {
         const NAME: &[u8] = b"MPI_Init_thread";
-        let is_static = self.needed().is_some_and(|needed| needed.is_empty());
+        let Some(needed) = self.needed().filter(|needed| !needed.iter().any(|name| is_mpi_library(name))) else {
+            return false;
+        };
         let has_name = |bytes: Vec<u8>| bytes.windows(NAME.len()).any(|window| window == NAME);
-        self.defines("PMPI_Init") || (is_static && std::fs::read(&self.path).is_ok_and(has_name))
+        self.defines("PMPI_Init") || (needed.is_empty() && std::fs::read(&self.path).is_ok_and(has_name))
     }
 
     /// All the libraries that it loads at its start, as the loader resolves them now.

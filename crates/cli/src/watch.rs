@@ -106,7 +106,9 @@ fn why_library_is_missing(process: Pid) -> Option<String> {
     let maps = String::from_utf8_lossy(&maps);
     let is_ours =
         |line: &str| line.starts_with(ENGINE) || line.contains("/runtimes/") || line.contains("/libstillpoint");
-    let mut names = maps.lines().filter_map(|line| Some(line.rsplit_once('/')?.1));
+    // Tools such as `ldconfig` map libraries only to read them.
+    let mut names =
+        maps.lines().filter(|line| line.contains(" r-xp ")).filter_map(|line| Some(line.rsplit_once('/')?.1));
     if maps.lines().any(is_ours) || !names.clone().any(elf::is_mpi_library) {
         return None;
     }

@@ -104,9 +104,13 @@ impl Change {
             return Ok(Self::Nothing);
         }
         let is_past_mpi_init = IS_PAST_MPI_INIT.load(Relaxed);
+        // As for `ldd`, whose list would show ours.
+        let only_lists_libraries = given.entry(b"LD_TRACE_LOADED_OBJECTS").is_some();
         Ok(match examine() {
             Kind::Closed { obstacle, links_mpi: true } if !is_past_mpi_init => return Err(obstacle),
-            Kind::Ordinary if program::can_load(library()) => Self::AddLibrary,
+            Kind::Ordinary if program::can_load(library()) && !(is_past_mpi_init && only_lists_libraries) => {
+                Self::AddLibrary
+            }
             // It may be a wrapper that goes on to the MPI program.
             Kind::Static if !is_past_mpi_init && program::can_load(library()) => Self::AddLibrary,
             Kind::OtherLoader if !is_past_mpi_init => Self::Nothing,
