@@ -1,1 +1,57 @@
-//! cluster
+//! What needs hosts with kernels and CPUs of their own: the emulated cluster of `tests/cluster`.
+
+use crate::harness::*;
+use std::process::Command;
+use std::time::Duration;
+
+/// Two models with the same features, so that each can take the other's ranks.
+const TWINS: [&str; 4] = ["--cpu0", "Nehalem", "--cpu1", "Westmere,-aes,-pclmulqdq"];
+
+/// Runs a script of `tests/cluster` there. It finds `program` as NAME.mpich and NAME.openmpi.
+fn in_cluster(options: &[&str], program: &str, script: &[&str], time_limit: u64) -> Outcome {
+    // The kernel may have to be fetched first.
+    let job = Job::installed(Mpi::debian(Abi::Mpich), "true").time_limit(Duration::from_secs(time_limit + 300));
+    for mpi in [Abi::Mpich, Abi::OpenMpi].map(Mpi::debian) {
+        let built = Program::from(program).build(&mpi);
+        job.install_as(&built, built.with_extension(mpi.name()).file_name().unwrap());
+    }
+    for name in ["jobs.sh", script[0]] {
+        job.install(source("cluster").join(name));
+    }
+    let mut run = Command::new(source("cluster/run"));
+    run.env("CLUSTER_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/cluster"));
+    run.args(options).args(["--time-limit", &time_limit.to_string()]).arg(job.folder());
+    job.spawn(run.arg(format!("bin/{}", script[0])).args(&script[1..])).wait().expect_status(0)
+}
+
+#[test]
+fn huge_pages_from_a_small_pool_and_protection_keys() {
+    in_cluster(&["--hosts", "1", "--cpu0", "Nehalem,+xsave,+pku"], "memory/huge_pages.c", &["memory.sh"], 900)
+        .expect_stdout("passed: huge pages with MPICH")
+        .expect_stdout("passed: a host without a pool")
+        .expect_stdout("passed: huge pages with Open MPI");
+}
+
+#[test]
+fn ranks_swap_hosts_over_nfs() {
+    in_cluster(&TWINS, "hosts/steady.c", &["swap.sh", "tcp"], 900).expect_stdout("passed: ranks swapped over tcp");
+}
+
+#[test]
+#[ignore]
+fn soak_ranks_swap_hosts_over_verbs() {
+    in_cluster(&TWINS, "hosts/steady.c", &["swap.sh", "verbs", "4"], 2400).expect_stdout("passed: ranks swapped");
+}
+
+#[test]
+fn bad_arguments_are_refused_before_a_boot() {
+    for (arguments, reason) in [
+        (&["--hosts", "3", ".", "true"][..], "--hosts takes 1 or 2"),
+        (&["--time-limit", "soon", ".", "true"], "a number of seconds"),
+        (&["no such folder", "true"], "is not a folder"),
+    ] {
+        let output = Command::new(source("cluster/run")).args(arguments).output().unwrap();
+        assert_eq!(output.status.code(), Some(125));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(reason), "{output:?}");
+    }
+}

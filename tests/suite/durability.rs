@@ -12,6 +12,8 @@ on_both_mpis! {
     #[ignore] soak_random_kills,
     all_ranks_fall_back_from_damage,
     the_directory_moves_and_the_program_is_rebuilt,
+    a_stop_writes_anew_what_was_damaged,
+    periodic_checkpoints_find_damage_within_four,
 }
 
 fn random_kills(mpi: Mpi) {
@@ -108,6 +110,106 @@ fn all_ranks_fall_back_from_damage(mpi: Mpi) {
         assert_eq!(steps::checkpoints(&job), [1, newest]);
     }
     finish_from(&job, newest, &[]);
+}
+
+const INPUT: &str = "the mapped input";
+
+fn unchanging_job(mpi: Mpi) -> Job {
+    let job = Job::new(mpi, "memory/unchanging.c");
+    job.write("input", INPUT);
+    job
+}
+
+fn kept_input(job: &Job) -> PathBuf {
+    let is_it = |path: &PathBuf| fs::read(path).is_ok_and(|bytes| bytes == INPUT.as_bytes());
+    steps::tree(&job.checkpoints().join("files")).into_iter().find(is_it).unwrap()
+}
+
+#[track_caller]
+fn expect_mended(outcome: &Outcome, damaged: &Path) {
+    let name = damaged.file_name().unwrap().to_str().unwrap();
+    assert!(
+        outcome.stderr.lines().any(|line| line.contains(name) && line.contains("written anew")),
+        "{name}: {outcome}"
+    );
+}
+
+#[track_caller]
+fn resume_to_the_end(job: &Job, window: &Window, checkpoint: u64) {
+    window.release();
+    let outcome = job.start().wait().expect_status(0);
+    assert!(outcome.resumed_from() == [checkpoint] && !outcome.stderr.contains("damaged"), "{outcome}");
+}
+
+fn a_stop_writes_anew_what_was_damaged(mpi: Mpi) {
+    let job = unchanging_job(mpi);
+    let mut running = job.start();
+    let window = running.await_window();
+    running.save(&window, Then::Continue);
+    let damaged = [part(&job, 1, "rank-0.data"), part(&job, 1, "rank-1.data"), kept_input(&job)];
+    flip_a_bit(&damaged[0]);
+    remove(&damaged[1]);
+    flip_a_bit(&damaged[2]);
+    running.save(&window, Then::Stop);
+    let outcome = running.wait().expect_status(STOPPED);
+    damaged.iter().for_each(|path| expect_mended(&outcome, path));
+    let size = |name| fs::metadata(part(&job, 2, name)).unwrap().len();
+    assert!(2 * size("rank-0.data") < size("rank-1.data"), "the whole chunks are still reused");
+
+    // A resumed rank maps the kept copy itself.
+    let mut running = job.start();
+    running.await_stderr("resumed from checkpoint 2");
+    flip_a_bit(&damaged[2]);
+    running.save(&window, Then::Stop);
+    expect_mended(&running.wait().expect_status(STOPPED), &damaged[2]);
+    fs::remove_file(job.path("input")).unwrap();
+    resume_to_the_end(&job, &window, 3);
+}
+
+fn periodic_checkpoints_find_damage_within_four(mpi: Mpi) {
+    let mode = if mpi.abi == Abi::Mpich { "background" } else { "foreground" };
+    let job = unchanging_job(mpi).options(["--write", mode]);
+    let mut running = job.start();
+    let window = running.await_window();
+    running.save(&window, Then::Continue);
+    let damaged = [part(&job, 1, "rank-1.data"), kept_input(&job)];
+    damaged.iter().for_each(|path| flip_a_bit(path));
+    (0..4).for_each(|_| running.save(&window, Then::Continue));
+    let outcome = running.kill();
+    damaged.iter().for_each(|path| expect_mended(&outcome, path));
+    resume_to_the_end(&job, &window, 5);
+}
+
+#[test]
+fn a_kept_file_that_cannot_be_mended_fails_the_stop() {
+    let job = unchanging_job(Mpi::mpich());
+    let mut running = job.start();
+    let window = running.await_window();
+    running.save(&window, Then::Stop);
+    running.wait().expect_status(STOPPED);
+    let mut running = job.start();
+    running.await_stderr("resumed from checkpoint 1");
+    fs::remove_file(job.path("input")).unwrap();
+    flip_a_bit(&kept_input(&job));
+    running.checkpoint(&window, Then::Stop).expect_status(1).expect_stderr("no whole copy is left");
+    job.write("input", INPUT);
+    running.save(&window, Then::Stop);
+    running.wait().expect_status(STOPPED);
+    resume_to_the_end(&job, &window, 3);
+}
+
+#[test]
+fn a_stop_mends_the_kept_runtime() {
+    let job = steps::job(Mpi::mpich());
+    let running = steps::start(&job, &[]);
+    job.stillpoint(["checkpoint"]).expect_status(0);
+    // The section headers are at the end, and the running ranks have no use for them.
+    let runtime = &steps::tree(&job.checkpoints().join("runtimes"))[1];
+    truncate(runtime);
+    job.stillpoint(["checkpoint", "--stop"]).expect_status(0);
+    expect_mended(&running.wait().expect_status(STOPPED), runtime);
+    job.stillpoint(["verify"]).expect_status(0);
+    finish_from(&job, 2, &[]);
 }
 
 #[test]

@@ -1,1 +1,96 @@
-//! memory
+//! Every kind of mapping comes back or is refused by name, wherever the kernel puts it. Huge pages and protection keys
+//! are in `cluster.rs`.
+
+use crate::harness::*;
+use std::process::Command;
+
+on_both_mpis! {
+    flags_come_back_from_the_foreground,
+    flags_come_back_from_a_snapshot,
+    the_legacy_layout_set_by_a_wrapper,
+    the_layout_changes_at_each_resume,
+}
+
+fn flags_come_back_from_the_foreground(mpi: Mpi) {
+    flags_come_back(mpi, "foreground");
+}
+
+fn flags_come_back_from_a_snapshot(mpi: Mpi) {
+    flags_come_back(mpi, "background");
+}
+
+fn flags_come_back(mpi: Mpi, mode: &str) {
+    let outcome = Job::new(mpi, "memory/flags.c").options(["--write", mode]).through_windows();
+    assert!(!outcome.stderr.contains("of the program's memory"), "{outcome}");
+}
+
+fn the_legacy_layout_set_by_a_wrapper(mpi: Mpi) {
+    let program = Program::from("memory/layout.c").build(&mpi);
+    let job = Job::installed(mpi, "setarch").args(["-L", "layout"]);
+    job.install(program);
+    job.through_windows();
+}
+
+/// A launch in which each rank's `stillpoint run` follows these words of a shell.
+fn launch_after(job: &Job, words: &str) -> Command {
+    let mut launch = job.mpirun();
+    launch.args(["sh", "-c", &format!("{words} stillpoint run -- \"$@\""), "sh"]).args(job.program());
+    launch
+}
+
+fn the_layout_changes_at_each_resume(mpi: Mpi) {
+    const UNLIMITED: &str = "ulimit -s $(ulimit -Hs); exec";
+    for launches in [["exec setarch -L", "exec setarch -R", UNLIMITED], [UNLIMITED, "exec setarch -LR", "exec"]] {
+        let job = Job::new(mpi.clone(), "memory/layout.c").stops(1);
+        for (earlier, words) in launches.into_iter().enumerate() {
+            let mut running = job.start_with(&mut launch_after(&job, words));
+            let window = running.next_window();
+            window.iter().for_each(|window| running.save(window, Then::Stop));
+            let outcome = running.wait().expect_status(if earlier < 2 { STOPPED } else { 0 });
+            assert_eq!(outcome.resumed_from().pop().unwrap_or(0), earlier as u64, "{outcome}");
+            window.iter().for_each(Window::release);
+        }
+    }
+}
+
+#[test]
+fn a_lock_that_the_new_limit_denies_is_a_warning() {
+    let job = Job::new(Mpi::mpich(), "memory/locked.c").stops(0);
+    let mut running = job.start();
+    let window = running.await_window();
+    running.save(&window, Then::Stop);
+    running.wait().expect_status(STOPPED);
+    window.release();
+    let resumed = job.start_with(&mut launch_after(&job, "ulimit -l 0; exec")).wait().expect_status(0);
+    resumed.expect_stderr("16 KiB of the program's memory is no longer locked").expect_stdout("not locked");
+}
+
+/// The job runs on, and can be saved once the mapping is gone.
+fn is_refused(kind: &str, reason: &str) {
+    let job = Job::new(Mpi::mpich(), "memory/refused.c").args([kind]);
+    let mut running = job.start();
+    let Some(window) = running.next_window() else {
+        return report_skip(running.wait().expect_status(SKIPPED).stdout.trim());
+    };
+    running.checkpoint(&window, Then::Stop).expect_status(1).expect_stderr(reason);
+    window.release();
+    let window = running.await_window();
+    running.save(&window, Then::Continue);
+    window.release();
+    running.wait().expect_status(0);
+}
+
+#[test]
+fn secret_memory_is_refused() {
+    is_refused("secret", "secret memory");
+}
+
+#[test]
+fn memory_under_a_userfaultfd_is_refused() {
+    is_refused("userfaultfd", "userfaultfd");
+}
+
+#[test]
+fn memory_at_our_own_addresses_is_refused() {
+    is_refused("reserved", "0x180000000000 is at addresses that Stillpoint keeps");
+}
