@@ -103,10 +103,12 @@ pub fn numbered_entries(directory: &str) -> Result<Vec<i32>, Errno> {
     Ok(numbers)
 }
 
-/// A file of /proc or /sys, which may hold names that are not UTF-8.
+/// A file of /proc or /sys, which may hold names that are not UTF-8. A number in `path` is the kernel's id, which
+/// libc's `open` would take for the program's.
 pub fn read_text(path: impl AsRef<std::path::Path>) -> io::Result<String> {
+    let file = rustix::fs::open(path.as_ref(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let mut bytes = Vec::with_capacity(PAGE);
-    io::Read::read_to_end(&mut fs::File::open(path)?, &mut bytes)?;
+    io::Read::read_to_end(&mut fs::File::from(file), &mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
