@@ -1,8 +1,10 @@
-//! Interval timers and POSIX timers. Each goes on with the time that it had left, under the id that it had.
+//! Interval timers and POSIX timers. Each goes on under its id, with the time that it had left or until its date.
 
-use std::{io, ptr};
+use std::io;
 
-use super::checked;
+use stillpoint_interpose::clocks::DatedTimers;
+
+use crate::sys;
 
 const INTERVAL_TIMERS: [i32; 3] = [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
 /// A new process's timer ids count up from 0, so reaching one takes as many system calls.
@@ -16,6 +18,7 @@ pub struct Timers {
     interval: [Setting; 3],
     /// By ascending id.
     posix: Vec<PosixTimer>,
+    dated: DatedTimers,
 }
 
 #[derive(Debug)]
@@ -42,13 +45,13 @@ impl Timers {
         let mut interval = [Setting::default(); 3];
         for (which, setting) in INTERVAL_TIMERS.into_iter().zip(&mut interval) {
             // SAFETY: `setting` has the layout of the `itimerval` that the kernel writes.
-            checked(unsafe { libc::syscall(libc::SYS_getitimer, which, setting.as_mut_ptr()) })?;
+            unsafe { sys::call(libc::SYS_getitimer, [which as usize, setting.as_mut_ptr() as usize]) }?;
             // While its signal is pending, a repeating timer shows no time left. Set like that, it would be off.
             if setting[2..] == [0, 0] {
                 setting.copy_within(..2, 2);
             }
         }
-        let listing = std::fs::read_to_string("/proc/self/timers")?;
+        let listing = sys::read_text("/proc/self/timers")?;
         let mut posix = Vec::new();
         for record in listing.split_whitespace().collect::<Vec<_>>().chunks(8) {
             let mut timer = PosixTimer::parse(record).ok_or(io::ErrorKind::InvalidData)?;
@@ -56,19 +59,21 @@ impl Timers {
                 return Err(io::Error::other("the program has made too many POSIX timers for one to keep its id"));
             }
             // SAFETY: `setting` has the layout of the `itimerspec` that the kernel writes.
-            checked(unsafe { libc::syscall(libc::SYS_timer_gettime, timer.id, timer.setting.as_mut_ptr()) })?;
+            unsafe { sys::call(libc::SYS_timer_gettime, [timer.id as usize, &raw mut timer.setting as usize]) }?;
             posix.push(timer);
         }
         posix.sort_unstable_by_key(|timer| timer.id);
-        Ok(Self { interval, posix })
+        Ok(Self { interval, posix, dated: DatedTimers::capture() })
     }
 
     pub fn restore(&self, new_thread_id: &dyn Fn(i32) -> Option<i32>) -> io::Result<()> {
         for (which, setting) in INTERVAL_TIMERS.into_iter().zip(&self.interval) {
             // SAFETY: `setting` has the layout of the `itimerval` that the kernel reads.
-            checked(unsafe { libc::syscall(libc::SYS_setitimer, which, setting.as_ptr(), ptr::null::<Setting>()) })?;
+            unsafe { sys::call(libc::SYS_setitimer, [which as usize, setting.as_ptr() as usize]) }?;
         }
-        self.posix.iter().try_for_each(|timer| timer.restore(new_thread_id))
+        self.posix.iter().try_for_each(|timer| timer.restore(new_thread_id))?;
+        self.dated.restore();
+        Ok(())
     }
 }
 
@@ -99,24 +104,27 @@ impl PosixTimer {
         }
         let clock = self.new_clock(event.thread, new_thread_id);
         loop {
-            let mut id = 0;
+            let mut id = 0i32;
             // SAFETY: the kernel reads a `sigevent` and writes an int.
-            checked(unsafe { libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id) })?;
+            unsafe {
+                sys::call(libc::SYS_timer_create, [clock as usize, &raw const event as usize, &raw mut id as usize])
+            }?;
             if id == self.id {
                 break;
             }
             // SAFETY: the call takes no pointer.
-            checked(unsafe { libc::syscall(libc::SYS_timer_delete, id) })?;
+            unsafe { sys::call(libc::SYS_timer_delete, [id as usize]) }?;
             if id > self.id {
                 return Err(io::Error::other(format!("the POSIX timer id {} is taken", self.id)));
             }
         }
         // SAFETY: `setting` has the layout of the `itimerspec` that the kernel reads.
-        checked(unsafe { libc::syscall(libc::SYS_timer_settime, self.id, 0, &self.setting, ptr::null::<Setting>()) })
+        unsafe { sys::call(libc::SYS_timer_settime, [self.id as usize, 0, &raw const self.setting as usize]) }?;
+        Ok(())
     }
 
-    /// A negative clock is a CPU clock: `!id << 3`, plus 4 for a thread's, where id 0 is whoever made the timer. The
-    /// kernel does not show which thread that was, so the one that gets the signal stands in.
+    /// A negative clock is a CPU clock: `!id << 3`, plus 4 for a thread's, where id 0 is whoever made the timer. Our
+    /// wrappers name that thread. If none did, the one that gets the signal stands in.
     fn new_clock(&self, signalled_thread: i32, new_thread_id: &dyn Fn(i32) -> Option<i32>) -> i32 {
         if self.clock >= 0 {
             return self.clock;
@@ -124,7 +132,7 @@ impl PosixTimer {
         let owner = match (self.clock & 4 != 0, !(self.clock >> 3)) {
             (false, _) => 0,
             (true, 0) if signalled_thread != 0 => signalled_thread,
-            (true, thread) => new_thread_id(thread).unwrap_or(std::process::id() as i32),
+            (true, thread) => new_thread_id(thread).unwrap_or(sys::process_id()),
         };
         (!owner << 3) | (self.clock & 7)
     }

@@ -6,6 +6,7 @@
 use std::slice;
 
 use libc::timespec;
+use stillpoint_interpose::{clocks, ids};
 
 use super::frame::{Frame, RIP, RSP};
 use crate::glibc::Glibc;
@@ -40,13 +41,13 @@ impl Sample {
 /// How a call is told how long to wait. The numbers are positions of arguments.
 #[derive(Clone, Copy)]
 enum Timeout {
-    /// No limit, a limit on the wall clock, or one that the kernel counts down in place.
+    /// No limit, a date, or a limit that the kernel or a wrapper keeps true in place.
     AsGiven,
     Milliseconds(usize),
     Relative(usize),
     /// Relative, and the next argument may point to where the kernel put the time left.
     Sleep(usize),
-    /// A point on the monotonic clock.
+    /// A point on the kernel's monotonic clock that no wrapper has seen, such as one of libc's own.
     Absolute(usize),
 }
 
@@ -56,6 +57,7 @@ fn describe(number: i64, arguments: &[usize; 6]) -> Option<(Timeout, bool)> {
     use libc::*;
     let timespec = |position: usize, kind: fn(usize) -> Timeout| match arguments[position] {
         0 => Timeout::AsGiven,
+        address if address == clocks::waiting_deadline() as usize => Timeout::AsGiven,
         _ => kind(position),
     };
     let milliseconds = |position: usize| match arguments[position] as i32 {
@@ -66,7 +68,7 @@ fn describe(number: i64, arguments: &[usize; 6]) -> Option<(Timeout, bool)> {
         SYS_nanosleep => (Timeout::Sleep(0), true),
         SYS_clock_nanosleep => match (arguments[0] as i32, arguments[1] as i32 & TIMER_ABSTIME) {
             (_, 0) => (Timeout::Sleep(2), true),
-            (CLOCK_MONOTONIC, _) => (Timeout::Absolute(2), false),
+            (CLOCK_MONOTONIC, _) => (timespec(2, Timeout::Absolute), false),
             _ => (Timeout::AsGiven, false),
         },
         SYS_futex => match arguments[1] as i32 & !FUTEX_PRIVATE_FLAG {
@@ -95,6 +97,10 @@ fn number_of_call(frame: &Frame, sample: Option<Sample>) -> Option<i64> {
     let is_this_call = |it: &Sample| (it.return_address, it.stack_pointer, it.arguments) == (after, stack, arguments);
     if let Some(sample) = sample.filter(is_this_call).filter(|it| it.number != libc::SYS_restart_syscall) {
         return Some(sample.number);
+    }
+    if ids::restart_point(after, true).is_some() {
+        // SAFETY: a guarded call keeps its number there, in the red zone.
+        return Some(unsafe { *((stack - 16) as *const i64) });
     }
     let glibc = Glibc::get();
     let start = if glibc.has_code_at(after - 32) { after - 32 } else { (after - 32).max((after - 2) / PAGE * PAGE) };
@@ -170,10 +176,9 @@ impl Continuation {
 
     /// In a restored process, whose monotonic clock is `clock_step` ahead of the one at the freeze.
     pub fn restored(&mut self, clock_step: i64) {
+        clocks::refresh_deadline();
         if let Some(wait) = &mut self.wait {
-            // A point in time that has come, has come. But a host that booted later must not postpone it.
-            let step = if matches!(wait.timeout, Timeout::Absolute(_)) { clock_step.min(0) } else { clock_step };
-            wait.deadline = wait.deadline.saturating_add(step);
+            wait.deadline = wait.deadline.saturating_add(clock_step);
             wait.kernel_remembers = false;
         }
     }

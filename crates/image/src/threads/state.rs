@@ -1,7 +1,10 @@
 //! What the kernel holds for one thread, apart from what a signal frame carries. Only the thread itself can reach it.
 
 use rustix::io::Errno;
+use stillpoint_interpose::binding::Pinning;
+use stillpoint_interpose::clocks::usage::Used;
 
+use crate::attributes::ThreadSettings;
 use crate::glibc::Glibc;
 use crate::sys;
 
@@ -21,11 +24,19 @@ pub struct KernelState {
     alternate_stack: [usize; 3],
     timer_slack: usize,
     name: [u8; 16],
+    used: Used,
+    pinning: Pinning,
+    settings: ThreadSettings,
 }
 
 impl KernelState {
     pub fn capture() -> Self {
-        let mut state = Self { id: sys::thread_id(), ..Self::default() };
+        let mut state = Self {
+            id: sys::thread_id(),
+            used: Used::by_thread(),
+            settings: ThreadSettings::capture(),
+            ..Self::default()
+        };
         let [list, list_size] = state.robust_list.each_mut().map(|word| &raw mut *word as usize);
         // SAFETY: each call fills in the field whose address it gets.
         let results = unsafe {
@@ -41,6 +52,8 @@ impl KernelState {
         // SAFETY: as above. Container sandboxes may forbid the call, and then glibc has no such list either.
         let _ = unsafe { sys::call(libc::SYS_get_robust_list, [0, list, list_size]) };
         state.is_complete = results.iter().all(Result::is_ok);
+        // To glibc a thread is its thread pointer.
+        state.pinning = Pinning::capture(state.thread_pointer as libc::pthread_t);
         state
     }
 
@@ -71,7 +84,9 @@ impl KernelState {
                 *rseq_cpu(area) = -2;
             }
         }
-        Ok(())
+        self.settings.restore();
+        self.pinning.restore(self.thread_pointer as libc::pthread_t, self.id);
+        if self.used.restore() { Ok(()) } else { Err(Errno::NOMEM) }
     }
 
     /// The kernel writes to a registered area at every preemption, so it must forget one that is about to be unmapped.

@@ -1,6 +1,6 @@
 //! A set of CPUs.
 
-use crate::clocks::kernel;
+use crate::raw;
 
 /// As many as in glibc's `cpu_set_t`.
 pub const COUNT: usize = 1024;
@@ -32,14 +32,14 @@ impl Cpus {
         let mut cpus = Self::default();
         let arguments = [id as usize, size_of::<Self>(), &raw mut cpus as usize];
         // SAFETY: the kernel writes no more than that size.
-        (unsafe { kernel::call(libc::SYS_sched_getaffinity, arguments) } > 0).then_some(cpus)
+        (unsafe { raw::call(libc::SYS_sched_getaffinity, arguments) } > 0).then_some(cpus)
     }
 
     /// False if the thread may use none of them.
     pub fn give_to(&self, id: i32) -> bool {
         let arguments = [id as usize, size_of::<Self>(), self.as_mask() as usize];
         // SAFETY: the kernel reads no more than that size.
-        unsafe { kernel::call(libc::SYS_sched_setaffinity, arguments) == 0 }
+        unsafe { raw::call(libc::SYS_sched_setaffinity, arguments) == 0 }
     }
 
     pub fn as_mask(&self) -> *const libc::cpu_set_t {

@@ -11,9 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use self::cpus::Cpus;
 use self::moves::MOVES;
-use crate::clocks::kernel;
 use crate::clocks::table::Table;
-use crate::ids;
+use crate::{ids, raw};
 
 static HAS_PINNED: AtomicBool = AtomicBool::new(false);
 
@@ -58,7 +57,7 @@ unsafe fn pin(
     note_pinning();
     // SAFETY: the caller's promise.
     let Some(wish) = (unsafe { Cpus::read(size, mask) }) else { return set(size, mask) };
-    kernel::unfrozen(|| {
+    raw::undisturbed(|| {
         let result = set(size_of::<Cpus>(), MOVES.apply(&wish).as_mask());
         if let (0, Some(thread)) = (result, thread) {
             record(thread, Some(wish));
@@ -133,7 +132,7 @@ unsafe fn given_in(attributes: *const libc::pthread_attr_t) -> Option<Cpus> {
 pub unsafe fn system_call(number: i64, [id, size, mask, ..]: [usize; 6]) -> Option<isize> {
     // SAFETY: it is the caller's call, with the same mask or a copy.
     (number == libc::SYS_sched_setaffinity).then(|| unsafe {
-        let set = |id, size, mask| kernel::call(number, [id as usize, size, mask as usize]) as libc::c_int;
+        let set = |id, size, mask| raw::call(number, [id as usize, size, mask as usize]) as libc::c_int;
         pin_by_id(id as i32, size as u32 as usize, mask as _, set) as isize
     })
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicUsize, Ordering::SeqCst};
 
 use super::usage::{Account, Kind, Usage};
-use super::{COARSE_FLOOR, EPOCH, OFFSETS, TICKS_LEAD};
+use super::{COARSE_FLOOR, OFFSETS, TICKS_LEAD};
 
 static SHARED: [&AtomicI64; 5] = [&OFFSETS[0], &OFFSETS[1], &OFFSETS[2], &COARSE_FLOOR, &TICKS_LEAD];
 const ACCOUNTS: [Kind; 3] = [Kind::Thread, Kind::Process, Kind::Children];
@@ -43,8 +43,7 @@ pub fn inherit(bequest: &[u8]) {
         let usage = Usage { clocks: std::array::from_fn(|_| next()), counters: std::array::from_fn(|_| next()) };
         Account::new(kind, HEIR.load(SeqCst)).set_earlier(usage);
     }
-    draw_up();
-    EPOCH.fetch_add(1, SeqCst);
+    super::begin_epoch();
 }
 
 pub(super) fn name_heir(process: i32) {

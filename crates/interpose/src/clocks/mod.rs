@@ -8,7 +8,7 @@ mod bequest;
 mod deadlines;
 #[cfg(feature = "exports")]
 mod exports;
-pub(crate) mod kernel;
+mod kernel;
 mod readings;
 mod system_calls;
 pub(crate) mod table;
@@ -37,7 +37,9 @@ const RAW: usize = 1;
 const BOOT: usize = 2;
 
 /// Changes whenever an offset does, and is 0 while there is none.
-static EPOCH: AtomicU32 = AtomicU32::new(0);
+static EPOCH: AtomicU32 = AtomicU32::new(UNSETTLED);
+/// Until it is known whether the process has inherited offsets.
+const UNSETTLED: u32 = u32::MAX;
 static OFFSETS: [AtomicI64; 3] = [const { AtomicI64::new(0) }; 3];
 /// The monotonic clock at the checkpoint. The coarse one lags, and so could fall below what it showed before.
 static COARSE_FLOOR: AtomicI64 = AtomicI64::new(0);
@@ -95,7 +97,32 @@ impl Stopped {
     }
 }
 
-pub(crate) fn on_load() {}
+pub(crate) fn on_load() {
+    epoch();
+}
+
+#[inline(always)]
+fn epoch() -> u32 {
+    match EPOCH.load(SeqCst) {
+        UNSETTLED => settle(),
+        epoch => epoch,
+    }
+}
+
+/// The constructors of the program's libraries run before ours, and may note the time.
+#[cold]
+fn settle() -> u32 {
+    if EPOCH.compare_exchange(UNSETTLED, 0, SeqCst, SeqCst).is_ok() {
+        crate::spawn::on_load();
+    }
+    EPOCH.load(SeqCst)
+}
+
+/// Call once the offsets have changed, while no other thread runs.
+fn begin_epoch() {
+    bequest::draw_up();
+    EPOCH.store(EPOCH.load(SeqCst).wrapping_add(1).max(1), SeqCst);
+}
 
 /// In a restored process that is still frozen: the clocks showed the program `seen` when the kernel's showed `real`.
 ///
@@ -105,20 +132,19 @@ pub fn resume(seen: Reading, real: Reading) {
     for (clock, offset) in OFFSETS.iter().enumerate() {
         offset.store(seen.0[clock] - real.0[clock], SeqCst);
     }
-    bequest::draw_up();
-    EPOCH.fetch_add(1, SeqCst);
+    begin_epoch();
 }
 
 #[inline(always)]
 fn is_shifted() -> bool {
-    EPOCH.load(SeqCst) != 0
+    EPOCH.load(SeqCst) != 0 && epoch() != 0
 }
 
 /// Runs `work` until no resume has come in the middle of it.
 #[inline(always)]
 fn steady<T>(mut work: impl FnMut() -> T) -> T {
     loop {
-        let epoch = EPOCH.load(SeqCst);
+        let epoch = epoch();
         let result = work();
         if EPOCH.load(SeqCst) == epoch {
             return result;
@@ -129,7 +155,7 @@ fn steady<T>(mut work: impl FnMut() -> T) -> T {
 /// Makes a call that cannot be repeated once it has succeeded, with an id that a resume in the middle makes stale.
 fn with_real_id(clock: clockid_t, mut call: impl FnMut(clockid_t) -> libc::c_int) -> libc::c_int {
     loop {
-        let epoch = EPOCH.load(SeqCst);
+        let epoch = epoch();
         let result = call(real_id(clock));
         if result == 0 || clock >= 0 || result.abs() == libc::EINTR || EPOCH.load(SeqCst) == epoch {
             return result;

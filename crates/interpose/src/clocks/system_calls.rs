@@ -4,8 +4,8 @@ use libc::{c_int, clockid_t};
 
 use super::readings::{self, unless_shifted};
 use super::timers::{self, Calls};
-use super::{deadlines, kernel, with_real_deadline, with_real_id};
-use crate::ids;
+use super::{deadlines, with_real_deadline, with_real_id};
+use crate::{ids, raw};
 
 const SYS_FUTEX_WAIT: i64 = 455;
 const FUTEX_LOCK_PI2: c_int = 13;
@@ -13,10 +13,10 @@ const FUTEX_LOCK_PI2: c_int = 13;
 const CALLS: Calls = Calls {
     // SAFETY: whoever calls it vouches for the pointers.
     set: |timer, flags, new, old| unsafe {
-        kernel::call(libc::SYS_timer_settime, [timer, flags as usize, new as usize, old as usize]) as c_int
+        raw::call(libc::SYS_timer_settime, [timer, flags as usize, new as usize, old as usize]) as c_int
     },
     // SAFETY: as above.
-    get: |timer, left| unsafe { kernel::call(libc::SYS_timer_gettime, [timer, left as usize]) as c_int },
+    get: |timer, left| unsafe { raw::call(libc::SYS_timer_gettime, [timer, left as usize]) as c_int },
 };
 
 /// For the wrapper of `syscall`: makes the call if it concerns a clock, and returns its result or `-errno`.
@@ -29,14 +29,17 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> Option<isize> {
     let (clock, timer) = (first as clockid_t, first as u32 as usize);
     // SAFETY: each arm makes the caller's call, with the same buffers or with copies.
     unsafe {
-        let with = |changes: &[(usize, usize)]| {
+        let changed = |changes: &[(usize, usize)]| {
             let mut arguments = arguments;
             changes.iter().for_each(|&(position, value)| arguments[position] = value);
-            kernel::call(number, arguments) as c_int
+            arguments
         };
+        let with = |changes: &[_]| raw::call(number, changed(changes)) as c_int;
+        // A wait for a deadline can simply begin again after a checkpoint.
+        let wait_with = |changes: &[_]| ids::call_in_launch(number, || changed(changes)) as c_int;
         let (as_given, on_clock) = (|| with(&[]), |real: clockid_t| with(&[(0, real as usize)]));
         let until =
-            |clock, at: usize| with_real_deadline(clock, arguments[at] as _, |real| with(&[(at, real as usize)]));
+            |clock, at: usize| with_real_deadline(clock, arguments[at] as _, |real| wait_with(&[(at, real as usize)]));
         let result = match number {
             libc::SYS_futex => match second as c_int & !libc::FUTEX_PRIVATE_FLAG {
                 libc::FUTEX_WAIT_BITSET | libc::FUTEX_WAIT_REQUEUE_PI | FUTEX_LOCK_PI2 if fourth != 0 => {
@@ -51,17 +54,18 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> Option<isize> {
             }
             libc::SYS_clock_getres => with_real_id(clock, on_clock),
             libc::SYS_clock_nanosleep => deadlines::sleep(clock, second as c_int, third as _, |real, time| {
-                with(&[(0, real as usize), (2, time as usize)])
+                let changes = [(0, real as usize), (2, time as usize)];
+                if second as c_int & libc::TIMER_ABSTIME == 0 { with(&changes) } else { wait_with(&changes) }
             }),
             libc::SYS_getrusage => {
                 unless_shifted(as_given).unwrap_or_else(|| readings::usage(first as c_int, second as _, as_given))
             }
             libc::SYS_times => {
-                let real = unless_shifted(|| kernel::call(number, arguments));
+                let real = unless_shifted(|| raw::call(number, arguments));
                 return Some(real.unwrap_or_else(|| readings::times(first as _) as isize));
             }
             libc::SYS_sysinfo => readings::uptime(first as _, as_given),
-            libc::SYS_timer_create => kernel::unfrozen(|| {
+            libc::SYS_timer_create => raw::undisturbed(|| {
                 let mut event = (second as *const libc::sigevent).as_ref().copied();
                 if let Some(event) = event.as_mut().filter(|event| event.sigev_notify == libc::SIGEV_THREAD_ID) {
                     event.sigev_notify_thread_id = ids::real(event.sigev_notify_thread_id);

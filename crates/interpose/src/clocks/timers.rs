@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::table::Table;
 use super::usage::{Account, CpuClock, Kind};
 use super::{is_date, is_shifted, is_valid, kernel, nanoseconds, offset, timespec, with_real_id};
+use crate::raw;
 
 /// By handle, plus one. Only a program that sets one timer in two threads at once has two writers for an entry.
 static TIMERS: Table<Timer> = Table::new();
@@ -18,8 +19,16 @@ static TIMERS: Table<Timer> = Table::new();
 #[derive(Clone, Copy)]
 struct Timer {
     clock: clockid_t,
-    /// If it was set to a date: the process that did so, since a child has no timers, and the way to reach it.
-    dated: Option<(i32, Calls)>,
+    dated: Option<Dated>,
+}
+
+/// How a timer was set to a date.
+#[derive(Clone, Copy)]
+struct Dated {
+    date: i64,
+    /// A child has the table, but not the timers.
+    process: i32,
+    calls: Calls,
 }
 
 /// `timer_settime` and `timer_gettime`, for libc's handles or for the kernel's.
@@ -75,11 +84,13 @@ pub(super) unsafe fn set(
     let key = handle.wrapping_add(1);
     let is_absolute = flags & libc::TIMER_ABSTIME != 0;
     let Some(timer) = TIMERS.get(key).filter(|timer| is_absolute || timer.dated.is_some()) else { return set(new) };
-    kernel::unfrozen(|| {
+    raw::undisturbed(|| {
         // SAFETY: the caller's promise.
         let result = if is_absolute { unsafe { with_real_setting(timer.clock, new, set) } } else { set(new) };
         if result == 0 && is_date(timer.clock) {
-            let dated = is_absolute.then(|| (Account::own(Kind::Process).owner, calls));
+            // SAFETY: the caller's promise.
+            let date = unsafe { new.as_ref() }.filter(|_| is_absolute).map(|new| nanoseconds(new.it_value));
+            let dated = date.map(|date| Dated { date, process: Account::own(Kind::Process).owner, calls });
             TIMERS.set(key, Timer { dated, ..timer });
         }
         result
@@ -99,7 +110,7 @@ pub(super) unsafe fn set_descriptor(
     if flags & libc::TFD_TIMER_ABSTIME == 0 {
         return Ok(set(new));
     }
-    kernel::unfrozen(|| match if is_shifted() { clock_of(descriptor)? } else { None } {
+    raw::undisturbed(|| match if is_shifted() { clock_of(descriptor)? } else { None } {
         // SAFETY: the caller's promise.
         Some(clock) => Ok(unsafe { with_real_setting(clock, new, set) }),
         None => Ok(set(new)),
@@ -143,12 +154,16 @@ impl DatedTimers {
     pub fn capture() -> Self {
         let process = Account::own(Kind::Process).owner;
         let armed = TIMERS.entries().filter_map(|(key, timer)| {
-            let (_, calls) = timer.dated.filter(|(owner, _)| *owner == process)?;
+            let Dated { date, calls, .. } = timer.dated.filter(|dated| dated.process == process)?;
+            let now = kernel::now(timer.clock);
             let mut left = itimerspec { it_value: timespec(0), it_interval: timespec(0) };
             // SAFETY: a timer is forgotten before it is deleted.
             unsafe { (calls.get)(key - 1, &mut left) };
             let (left, interval) = (nanoseconds(left.it_value), nanoseconds(left.it_interval));
-            (left != 0).then(|| (key - 1, calls, [kernel::now(timer.clock).saturating_add(left), interval]))
+            // A moment before the next time that it goes off.
+            let soon = now.saturating_add(left);
+            let next = soon.saturating_add((date - soon).checked_rem_euclid(interval).unwrap_or(date - soon));
+            (left != 0).then_some((key - 1, calls, [next, interval]))
         });
         Self(armed.collect())
     }

@@ -7,7 +7,7 @@ use libc::{clockid_t, rusage};
 
 use super::table::Table;
 use super::{TICK, is_shifted, kernel, steady};
-use crate::ids;
+use crate::{ids, raw};
 
 const MICROSECONDS: i64 = 1_000_000;
 /// Positions in [`Usage::counters`].
@@ -189,9 +189,7 @@ impl Account {
 fn is_child(seen: i32) -> bool {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
     // SAFETY: it gets no buffer, and leaves the child as it is.
-    unsafe {
-        kernel::call(libc::SYS_waitid, [libc::P_PID as usize, ids::real(seen) as usize, 0, options as usize]) >= 0
-    }
+    unsafe { raw::call(libc::SYS_waitid, [libc::P_PID as usize, ids::real(seen) as usize, 0, options as usize]) >= 0 }
 }
 
 /// One account at a checkpoint.
