@@ -105,6 +105,12 @@ impl Job {
         self
     }
 
+    /// Runs these words, such as a script, in place of the program, which stays on the job's `PATH`.
+    pub fn wrapped_in(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.clear();
+        self.args(words)
+    }
+
     /// Adds options of `stillpoint run`.
     pub fn options(mut self, options: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.options.extend(options.into_iter().map(|option| option.as_ref().into()));

@@ -92,14 +92,8 @@ impl<'job> Running<'job> {
     #[track_caller]
     pub fn kill(&mut self) -> Outcome {
         assert!(!self.has_ended(), "ended before it was killed: {}", self.so_far());
-        let folder = self.job.folder();
-        let signal_all = |signal| {
-            let all = processes::of_ranks(folder);
-            // A process may have ended since it was listed.
-            all.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count()
-        };
-        signal_all(Signal::STOP);
-        while signal_all(Signal::KILL) > 0 {
+        self.signal_all_processes(Signal::STOP);
+        while self.signal_all_processes(Signal::KILL) > 0 {
             assert!(Instant::now() < self.deadline, "a process outlived SIGKILL: {}", self.so_far());
             sleep(POLL_INTERVAL);
         }
@@ -126,6 +120,11 @@ impl<'job> Running<'job> {
     /// The ranks that exist now, in order.
     pub fn rank_pids(&self) -> Vec<Pid> {
         processes::ranks(self.job.folder())
+    }
+
+    /// Signals the ranks and all that they started, as a scheduler does. Returns how many were still there.
+    pub fn signal_all_processes(&self, signal: Signal) -> usize {
+        processes::of_ranks(self.job.folder()).into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count()
     }
 
     pub fn signal_ranks(&self, signal: Signal) {
