@@ -14,8 +14,9 @@ use harness::Mpi;
 
 type Part = fn(&Mpi);
 
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("calls", running::calls),
+    ("libc", running::libc),
     ("jobs", running::whole_jobs),
     ("small", checkpointing::small),
     ("large", checkpointing::large),

@@ -33,17 +33,20 @@ fn commonest(distances: &[f64]) -> f64 {
     distances.iter().copied().step_by(20).max_by_key(neighbours).expect("the program prints timings")
 }
 
+/// For a program that waits for the file `go`.
+fn native_fresh_and_resumed(job: &Job) -> [Outcome; 3] {
+    job.write("go", "");
+    let (native, fresh) = (job.native(), job.run(&[]).expect_status(0));
+    std::fs::remove_file(job.path("go")).expect("it was just written");
+    job.run(&["--stop-after", "20ms"]).expect_status(STOPPED);
+    job.write("go", "");
+    [native, fresh, job.run(&[]).expect_status(0).expect_stderr("resumed")]
+}
+
 pub fn calls(mpi: &Mpi) {
     let mut job = Job::new(mpi.clone(), "../benches/cost/calls.c");
     job = job.launcher_options(["--bind-to", "core"]);
-    let launch_all = |_| {
-        job.write("go", "");
-        let (native, fresh) = (job.native(), job.run(&[]).expect_status(0));
-        std::fs::remove_file(job.path("go")).expect("it was just written");
-        job.run(&["--stop-after", "20ms"]).expect_status(STOPPED);
-        job.write("go", "");
-        [native, fresh, job.run(&[]).expect_status(0).expect_stderr("resumed")].each_ref().map(timings)
-    };
+    let launch_all = |_| native_fresh_and_resumed(&job).each_ref().map(timings);
     let launches: Vec<[Vec<Timing>; 3]> = (0..8 * LAUNCHES).map(launch_all).collect();
     let usual = commonest(&Vec::from_iter(launches.iter().flatten().flatten().map(|timing| timing.distance)));
     let first = &launches[0][0];
@@ -58,6 +61,20 @@ pub fn calls(mpi: &Mpi) {
         let [theirs, ours] = [&native, &fresh].map(Samples::median);
         let [fresh, resumed] = [fresh, resumed].map(|samples| samples.over(&native).show(2));
         println!("| {name} | {theirs:.1} | {ours:.1} | {fresh} | {resumed} |");
+    }
+}
+
+pub fn libc(mpi: &Mpi) {
+    let job = Job::new(mpi.clone(), "../benches/cost/libc.c").ranks(1).launcher_options(["--bind-to", "core"]);
+    let launches: Vec<[Outcome; 3]> = (0..LAUNCHES).map(|_| native_fresh_and_resumed(&job)).collect();
+    header(&["Call", "Native, ns", "More with Stillpoint, ns", "Ratio", "More after a resume, ns", "Ratio"]);
+    for (name, _) in launches[0][0].stdout.lines().filter_map(|line| line.split_once('\t')) {
+        let [native, fresh, resumed]: [Samples; 3] = std::array::from_fn(|way| {
+            launches.iter().map(|launch| number_after(&format!("{name}\t"), &launch[way].stdout)).collect()
+        });
+        let [fresh, resumed] = [fresh, resumed]
+            .map(|ours| format!("{} | {:.2}", ours.beyond(&native).show(1), ours.over(&native).median()));
+        println!("| {name} | {:.1} | {fresh} | {resumed} |", native.median());
     }
 }
 
