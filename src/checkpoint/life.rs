@@ -27,7 +27,7 @@ pub fn load() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
         crate::preconditions::require_for_start();
-        stillpoint_image::family::lead();
+        stillpoint_launch::lead_family();
         if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries()) {
             stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
         }

@@ -15,7 +15,7 @@ use crate::gate::{self, Backoff, Gated};
 use crate::job::JOB;
 use crate::messaging::{duplication, synchronous, wait};
 use crate::thread::{LEDGER, Thread};
-use crate::virtual_id::{self, Datatype, Kind, Request};
+use crate::virtual_id::{self, Datatype, Info, Kind, Request};
 use std::ffi::CString;
 use std::time::{Duration, Instant};
 use stillpoint_checkpoint::{Footprint, Mpi, Placement};
@@ -34,7 +34,13 @@ pub fn start() {
 }
 
 fn placement() -> Placement {
-    Placement { rank: JOB.rank.get(), size: JOB.size.get(), ranks_on_host: JOB.host.borrow().len() as u32 }
+    let (rank, host) = (JOB.rank.get(), JOB.host.borrow());
+    Placement {
+        rank,
+        size: JOB.size.get(),
+        ranks_on_host: host.len() as u32,
+        first_on_host: host.first().copied().unwrap_or(rank),
+    }
 }
 
 impl Mpi for Runtime {
@@ -101,6 +107,7 @@ impl Mpi for Runtime {
             memory: engine.memory,
             descriptors: engine.descriptors,
             threads: engine.threads,
+            children: engine.children,
             shared_memory: windows::shared_memory(),
         }
     }
@@ -127,6 +134,21 @@ impl Mpi for Runtime {
         };
         spread().unwrap_or_else(|error| life::abort(&engine::describe(error), abi::ERR_OTHER));
         bytes
+    }
+
+    fn gather_on_host(&mut self, bytes: Vec<u8>) -> Vec<Vec<u8>> {
+        let gather = || -> Result<Vec<Vec<u8>>> {
+            let (mut host, mut lengths) = (abi::Real::default(), vec![0usize; JOB.host.borrow().len()]);
+            real::Comm_split_type(JOB.service.get(), abi::COMM_TYPE_SHARED, 0, Info::engine_null(), &mut host)?;
+            real::Allgather(&mut bytes.len(), 1, Datatype::int64(), &mut lengths[..], 1, Datatype::int64(), host)?;
+            let (mut own, room) = (bytes, lengths.iter().copied().max().unwrap_or(0).max(1));
+            own.resize(room, 0);
+            let mut all = vec![0u8; room * lengths.len()];
+            real::Allgather(&own, room, Datatype::byte(), &mut all[..], room, Datatype::byte(), host)?;
+            virtual_id::comm::free_in_engine(host);
+            Ok(all.chunks(room).zip(lengths).map(|(part, length)| part[..length].to_vec()).collect())
+        };
+        gather().unwrap_or_else(|error| life::abort(&engine::describe(error), abi::ERR_OTHER))
     }
 
     fn close_objects(&mut self) {

@@ -11,10 +11,17 @@ int main(int, char **argv) {
         window();
     } else if (strcmp(argv[1], "child") == 0) {
         pid_t child = fork();
-        while (child == 0) pause();
+        if (child == 0) raise(SIGSTOP);
+        CHECK_EQ(waitpid(child, NULL, WUNTRACED), child);
         window();
         kill(child, SIGKILL);
         CHECK_EQ(wait(NULL), child);
+    } else if (strcmp(argv[1], "static") == 0) {
+        /* It waits for the list of folders that it is to read. */
+        FILE *list = popen("exec /sbin/ldconfig -N -X -f /dev/stdin", "w");
+        usleep(200000);
+        window();
+        CHECK_EQ(pclose(list), 0);
     } else {
         struct sockaddr_in loopback = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
         int listener = socket(AF_INET, SOCK_STREAM, 0);

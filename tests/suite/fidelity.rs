@@ -73,7 +73,9 @@ fn binding_follows_the_new_launcher() {
 
 #[test]
 fn what_cannot_be_saved_is_named_at_the_checkpoint() {
-    for (kind, reason) in [("child", "child process"), ("socket", "127.0.0.1")] {
+    for (kind, reason) in
+        [("child", "it is stopped"), ("static", "(ldconfig) cannot be saved"), ("socket", "127.0.0.1")]
+    {
         let job = job(Mpi::mpich(), "unsaveable").args([kind]);
         let mut running = job.start();
         let window = running.await_window();
@@ -81,8 +83,8 @@ fn what_cannot_be_saved_is_named_at_the_checkpoint() {
         window.release();
         let window = running.await_window();
         running.checkpoint(&window, Then::Stop).expect_status(0);
-        running.wait().expect_status(STOPPED);
+        let saved = running.wait().expect_status(STOPPED).saved();
         window.release();
-        job.start().wait().expect_status(0).expect_stderr("resumed from checkpoint 2");
+        assert_eq!(job.start().wait().expect_status(0).resumed_from(), saved);
     }
 }

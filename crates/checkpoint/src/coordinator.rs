@@ -11,6 +11,7 @@ use crate::alarm::WAKE;
 use crate::failure::Failure;
 use crate::leader::Leader;
 use crate::letters::{self, Announcement, Request};
+use crate::neighbours::Neighbours;
 use crate::pause::Pause;
 use crate::requests::{self, Wish};
 use crate::schedule::Order;
@@ -53,7 +54,8 @@ impl Memory {
 }
 
 impl Coordinator {
-    pub fn new(mpi: Box<dyn Mpi>, session: Session) -> Self {
+    pub fn new(mut mpi: Box<dyn Mpi>, session: Session) -> Self {
+        stillpoint_image::family::note_engine(mpi.footprint().memory);
         Self { mpi, memory: Memory::new(&session, None), session }
     }
 
@@ -97,7 +99,7 @@ impl Coordinator {
             self.read_inbox::<Announcement>(None).into_iter().max_by_key(|announcement| announcement.number)?;
         // Rank 0 remembers a stop, but may not have heard of it yet.
         self.memory.wish.take_if(|wish| *wish == Wish::Checkpoint);
-        (newest.number > self.memory.joined).then(|| (newest, Order { stop: newest.stop, commands: Vec::new() }))
+        (newest.number > self.memory.joined).then(|| (newest, Order::announced(newest.stop)))
     }
 
     /// Sleeps until there are letters, the alarm rings, or `until` has come.
@@ -146,7 +148,15 @@ impl Coordinator {
         self.memory.reports.retain(|report| Some(report.number) == announcement.base);
         let base = self.memory.reports.first();
         let (mpi, session) = (self.mpi.as_mut(), &mut self.session);
-        let mut attempt = Attempt { mpi, session, announcement, base, began, pause: Pause::default() };
+        let mut attempt = Attempt {
+            mpi,
+            session,
+            announcement,
+            base,
+            began,
+            pause: Pause::default(),
+            neighbours: Neighbours::default(),
+        };
 
         let leader = self.memory.leader.as_mut();
         let announced = if leader.is_some() { Leader::announce(attempt.session, &announcement) } else { Ok(()) };
@@ -161,12 +171,13 @@ impl Coordinator {
                 (Some(report), concluded)
             }
             Ok(Outcome::Resumed(resumed)) => {
-                let pause = attempt.pause;
-                return self.resume(*resumed, pause);
+                let Attempt { pause, neighbours, .. } = attempt;
+                return self.resume(*resumed, pause, &neighbours);
             }
             Err(failure) => (None, Err(failure)),
         };
         if concluded.is_ok() && announcement.stop {
+            attempt.pause.frozen().dismiss();
             attempt.session.stop_serving();
             attempt.mpi.close_objects();
             attempt.session.close();

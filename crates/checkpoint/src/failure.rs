@@ -5,6 +5,8 @@ use std::error::Error;
 
 /// The reason that is no cause for a warning.
 pub const JOB_ENDS: &str = "the job reached MPI_Finalize first";
+/// Ends a reason whose cause may be gone in a moment. Reasons travel between the ranks as text.
+pub const MAY_PASS: &str = " (for now)";
 
 #[derive(Debug)]
 pub enum Failure {
@@ -21,6 +23,9 @@ impl Failure {
 
     pub fn describe(&self, rank: u32) -> String {
         match self {
+            Self::Here(cause) if cause.downcast_ref().is_some_and(stillpoint_image::Error::may_pass) => {
+                format!("rank {rank}: {cause}{MAY_PASS}")
+            }
             Self::Here(cause) => format!("rank {rank}: {cause}"),
             Self::Job(reason) => reason.clone(),
         }

@@ -9,7 +9,7 @@ use stillpoint_kvdb::{Command, Kvdb};
 
 use crate::commit::{self, Committed};
 use crate::control::{self, Step};
-use crate::failure::{Failure, JOB_ENDS};
+use crate::failure::{Failure, JOB_ENDS, MAY_PASS};
 use crate::letters::{self, Announcement, Answer};
 use crate::schedule::{Order, Schedule};
 use crate::session::Session;
@@ -39,6 +39,8 @@ impl Leader {
 
     pub fn announce(session: &mut Session, announcement: &Announcement) -> Result<(), Failure> {
         session.store.reconnect()?;
+        // Before any rank looks at its mappings, since mending changes the file.
+        session.launch.check_runtime();
         let directory = &session.launch.directory;
         directory.prepare(announcement.number)?;
         if announcement.stop {
@@ -83,7 +85,9 @@ impl Leader {
     }
 
     pub fn after_failure(&mut self, session: &mut Session, order: &Order, number: u64, reason: String) {
-        if reason == JOB_ENDS {
+        let is_postponed = reason.ends_with(MAY_PASS) && self.schedule.postpone(order, Instant::now());
+        let reason = reason.trim_end_matches(MAY_PASS).to_owned();
+        if reason == JOB_ENDS || is_postponed {
             tracing::debug!("checkpoint {number} was not taken: {reason}");
         } else {
             tracing::warn!("checkpoint {number} failed: {reason}");
@@ -91,7 +95,8 @@ impl Leader {
         if let Err(error) = session.launch.directory.abandon(number) {
             tracing::warn!("{error}");
         }
-        self.conclude(session, number, order, &Err(reason));
+        let unanswered = Order::announced(order.stop);
+        self.conclude(session, number, if is_postponed { &unanswered } else { order }, &Err(reason));
     }
 
     fn conclude(&mut self, session: &mut Session, number: u64, order: &Order, answer: &Answer) {

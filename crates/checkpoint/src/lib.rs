@@ -12,6 +12,7 @@ mod failure;
 mod leader;
 mod letters;
 mod mpi;
+mod neighbours;
 mod pause;
 mod requests;
 mod resume;
@@ -25,7 +26,5 @@ mod thread;
 pub use mpi::{Footprint, Mpi, Placement};
 pub use requests::{fence_enter, fence_leave, request};
 pub use rounds::membarrier;
+pub use stillpoint_image::STOPPED;
 pub use thread::{Ending, finish, job_exited, start};
-
-/// The exit status of a job that stopped at a checkpoint: `EX_TEMPFAIL`.
-pub const STOPPED: i32 = 75;

@@ -14,6 +14,8 @@ pub struct Placement {
     pub rank: WorldRank,
     pub size: u32,
     pub ranks_on_host: u32,
+    /// The lowest of them, which stands for the host.
+    pub first_on_host: WorldRank,
 }
 
 /// What belongs to the engine, and so is not saved.
@@ -22,14 +24,15 @@ pub struct Footprint {
     pub memory: Vec<Range<usize>>,
     pub descriptors: Vec<RawFd>,
     pub threads: Vec<i32>,
+    pub children: Vec<i32>,
     /// The memory of windows, of which each rank saves its own part.
     pub shared_memory: Vec<SharedMemory>,
 }
 
 /// Every method runs on the checkpoint thread, except the `broadcast` inside [`crate::start`].
 ///
-/// A checkpoint calls `close_gate`, `footprint`, `outgoing`, `start_drain`, `drain_step`, `before_save`,
-/// `footprint` again and `open_gate`. It can be abandoned between any two, and then calls just `open_gate`.
+/// A checkpoint calls `close_gate`, `footprint`, `outgoing`, `start_drain`, `drain_step`, `footprint`,
+/// `before_save`, `footprint` again and `open_gate`. It can be abandoned between any two, and then calls just `open_gate`.
 pub trait Mpi: Send {
     fn ledger(&self) -> &'static Ledger;
 
@@ -69,6 +72,9 @@ pub trait Mpi: Send {
 
     /// Returns rank 0's bytes on every rank. Only inside [`crate::start`], and after `resume` before `open_gate`.
     fn broadcast(&mut self, bytes: Vec<u8>) -> Vec<u8>;
+
+    /// Returns the bytes of each rank on this host. Only after `resume`, before `open_gate`.
+    fn gather_on_host(&mut self, bytes: Vec<u8>) -> Vec<Vec<u8>>;
 
     /// The last communication of a job that stops. All ranks call it, with the gate closed and the threads frozen.
     fn close_objects(&mut self);

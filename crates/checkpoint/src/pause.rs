@@ -29,13 +29,13 @@ impl Pause {
     /// A user operation that the drain calls could need a lock of libc's, so then no thread may hold one.
     pub fn freeze(&mut self, mpi: &mut dyn Mpi, deadline: Instant) -> Result<(), Failure> {
         loop {
+            let engine = mpi.footprint();
             let frozen = {
                 let _fences = requests::exclude_freezing();
-                stillpoint_image::freeze(&mpi.footprint().threads, mpi.is_foreign(), deadline)?
+                stillpoint_image::freeze(&engine.threads, mpi.is_foreign(), deadline)?
             };
             if !(mpi.runs_program_code() && frozen.any_inside_libc()) {
-                self.frozen = Some(frozen);
-                return Ok(());
+                return Ok(self.frozen.insert(frozen).freeze_family(&engine.children, deadline)?);
             }
             drop(frozen);
             if Instant::now() > deadline {

@@ -10,13 +10,16 @@ use stillpoint_directory::now_ms;
 use stillpoint_image::Resumed;
 
 use crate::coordinator::{Coordinator, Memory};
+use crate::neighbours::Neighbours;
 use crate::pause::Pause;
 use crate::session::Session;
 use crate::{requests, rounds, signals, thread};
 
 impl Coordinator {
-    pub fn resume(&mut self, resumed: Resumed, mut pause: Pause) {
-        if let Err(error) = self.take_up_new_launch(&resumed) {
+    pub fn resume(&mut self, mut resumed: Resumed, mut pause: Pause, neighbours: &Neighbours) {
+        let reunited =
+            self.take_up_new_launch(&resumed).and_then(|()| neighbours.reunite(pause.frozen(), self.mpi.as_mut()));
+        if let Err(error) = reunited.map(|warnings| resumed.warnings.extend(warnings)) {
             tracing::error!(
                 "rank {}: cannot resume from checkpoint {}: {error:#}",
                 self.session.rank(),
@@ -39,6 +42,7 @@ impl Coordinator {
         // What was asked of the saved launch has been done.
         requests::take_wish();
         signals::catch(&self.session.launch.settings.stop_on, &saved.launch.settings.stop_on);
+        stillpoint_image::family::note_engine(self.mpi.footprint().memory);
         thread::prefer_low_latency();
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! When the next checkpoint is due, and whether the job then stops. Only rank 0 has a schedule.
 //!
 //! A wish to stop lasts until the job has stopped. A command is tried once, as its user gets the failure.
+//! Only what may pass, such as a connection that the program holds for a moment, is waited for first.
 
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,8 @@ use crate::requests::Wish;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
+/// The program runs for this long between the tries at an order that meets something which may pass.
+const POSTPONEMENTS_MS: [u64; 7] = [10, 40, 150, 300, 500, 1000, 1000];
 
 pub struct Schedule {
     interval: Option<Duration>,
@@ -16,19 +19,36 @@ pub struct Schedule {
     stop_at: Option<Instant>,
     retry: Option<Duration>,
     once: Option<Order>,
+    /// An order that waits for this time.
+    postponed: Option<(Instant, Order)>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Order {
     pub stop: bool,
     /// The ids of the commands that wait for this checkpoint.
     pub commands: Vec<String>,
+    postponements: usize,
+}
+
+impl Order {
+    /// As a rank other than 0 knows it.
+    pub fn announced(stop: bool) -> Self {
+        Self { stop, ..Self::default() }
+    }
 }
 
 impl Schedule {
     pub fn new(began: Instant, interval: Option<Duration>, stop_after: Option<Duration>) -> Self {
         let after = |duration: Option<Duration>| duration.map(|duration| began + duration);
-        Self { interval, next_periodic: after(interval), stop_at: after(stop_after), retry: None, once: None }
+        Self {
+            interval,
+            next_periodic: after(interval),
+            stop_at: after(stop_after),
+            retry: None,
+            once: None,
+            postponed: None,
+        }
     }
 
     /// `served` is the last checkpoint that all ranks joined.
@@ -49,18 +69,36 @@ impl Schedule {
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.next_periodic.into_iter().chain(self.stop_at).min()
+        let postponed = self.postponed.as_ref().map(|(until, _)| *until);
+        postponed.or(self.next_periodic.into_iter().chain(self.stop_at).min())
     }
 
     pub fn take_due(&mut self, now: Instant) -> Option<Order> {
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         let mut order = self.once.take().or_else(|| is_due(self.next_due()).then(Order::default))?;
+        if let Some((_, earlier)) = self.postponed.take() {
+            order = Order {
+                stop: order.stop || earlier.stop,
+                commands: [earlier.commands, order.commands].concat(),
+                ..earlier
+            };
+        }
         order.stop |= is_due(self.stop_at) || self.retry.is_some();
         Some(order)
     }
 
+    /// Has the order tried again in a moment, unless it has been waited for long enough.
+    pub fn postpone(&mut self, order: &Order, now: Instant) -> bool {
+        let later = Order { postponements: order.postponements + 1, ..order.clone() };
+        self.postponed = POSTPONEMENTS_MS.get(order.postponements).map(|&ms| (now + Duration::from_millis(ms), later));
+        self.postponed.is_some()
+    }
+
     /// After any checkpoint that the job outlives. The program gets a whole interval to itself.
     pub fn restart(&mut self, began: Instant, now: Instant) {
+        if self.postponed.is_some() {
+            return;
+        }
         self.next_periodic = self.interval.map(|interval| now + interval);
         if self.retry.is_some() || self.stop_at.is_some_and(|time| time <= began) {
             let delay = self.retry.map_or(FIRST_RETRY, |last| (2 * last).min(SLOWEST_RETRY));
@@ -115,9 +153,28 @@ mod tests {
         let mut schedule = Schedule::new(now, None, None);
         schedule.note(Request::Command { id: "a".into(), stop: true }, 0, now);
         schedule.note(Request::Command { id: "b".into(), stop: false }, 0, now);
-        assert_eq!(schedule.take_due(now), Some(Order { stop: true, commands: vec!["a".into(), "b".into()] }));
+        assert_eq!(
+            schedule.take_due(now),
+            Some(Order { stop: true, commands: vec!["a".into(), "b".into()], postponements: 0 })
+        );
         schedule.restart(now, now);
         assert_eq!(schedule.take_due(now + 3600 * SECOND), None);
+    }
+
+    #[test]
+    fn what_may_pass_is_waited_for_a_few_seconds() {
+        let (start, mut now) = (Instant::now(), Instant::now());
+        let mut schedule = Schedule::new(now, None, None);
+        schedule.note(Request::Command { id: "a".into(), stop: true }, 0, now);
+        let mut order = schedule.take_due(now).unwrap();
+        while schedule.postpone(&order, now) {
+            schedule.restart(now, now);
+            assert_eq!(schedule.take_due(now), None);
+            now = schedule.next_due().unwrap();
+            order = schedule.take_due(now).unwrap();
+            assert_eq!((order.stop, &order.commands[..]), (true, &["a".to_owned()][..]));
+        }
+        assert_eq!(((now - start).as_secs(), schedule.next_due()), (3, None));
     }
 
     #[test]

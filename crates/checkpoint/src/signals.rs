@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 use std::{mem, ptr};
 
+use stillpoint_interpose::shield;
+
 use crate::requests::{self, Wish};
 
 pub const RECLAIM_PERIOD: Duration = Duration::from_secs(1);
@@ -22,6 +24,7 @@ pub fn catch(wanted: &[i32], earlier: &[i32]) {
     for &signal in wanted {
         set_action(signal, action(handler()));
     }
+    shield::lower(stillpoint_launch::signal_set(wanted));
 }
 
 /// Takes back the signals for which the program has installed handlers since: the user's word counts for more.

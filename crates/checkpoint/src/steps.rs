@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use stillpoint_image::{Mode, Report, Resumed, SaveRequest, Saved};
+use stillpoint_image::{LeftOut, Mode, Report, Resumed, SaveRequest, Saved, Stock};
 use stillpoint_kvdb::{Command, Error, Kvdb, Reply};
 use stillpoint_protocol::WorldRank;
 
@@ -14,6 +14,7 @@ use crate::barrier::{self, Barrier};
 use crate::control::{self, Step};
 use crate::failure::Failure;
 use crate::letters::{self, Announcement};
+use crate::neighbours::Neighbours;
 use crate::pause::Pause;
 use crate::session::Session;
 
@@ -32,6 +33,7 @@ pub struct Attempt<'a> {
     pub base: Option<&'a Report>,
     pub began: Instant,
     pub pause: Pause,
+    pub neighbours: Neighbours,
 }
 
 pub enum Outcome {
@@ -49,10 +51,10 @@ impl Attempt<'_> {
         self.pause.freeze(self.mpi, deadline)?;
         self.exchange_mail(deadline)?;
         self.drain_messages(deadline)?;
-        self.meet(Barrier::Drained, deadline + GRACE, Vec::new(), None)?;
-        let writing = match self.save()? {
+        let stock = self.take_stock(deadline)?;
+        let writing = match self.save(stock)? {
             Saved::Writing(writing) => writing,
-            Saved::Resumed(resumed) => return Ok(Outcome::Resumed(resumed.into())),
+            Saved::Resumed(resumed) => return Ok(Outcome::Resumed(resumed)),
         };
         // Ranks can share files, so none runs on before all have measured theirs.
         self.meet(Barrier::Snapshot, Instant::now() + LONGEST_WRITE, Vec::new(), None)?;
@@ -105,24 +107,44 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn save(&mut self) -> Result<Saved, Failure> {
+    /// Returns once all ranks have drained, and those of this host have said what they hold.
+    fn take_stock(&mut self, deadline: Instant) -> Result<Stock, Failure> {
+        let (engine, Session { launch, placement, .. }) = (self.mpi.footprint(), &*self.session);
+        let stock = self.pause.frozen().take_stock(&LeftOut {
+            memory: &engine.memory,
+            shared_memory: &engine.shared_memory,
+            descriptors: &[engine.descriptors, self.session.descriptors()].concat(),
+            directory: launch.directory.path(),
+            close_connections: launch.settings.close_connections,
+        })?;
+        let (tell, hear) = Neighbours::exchange(self.announcement.number, placement, &stock.holdings(placement.rank.0));
+        let reply = self.meet(Barrier::Drained, deadline.max(Instant::now()) + GRACE, vec![tell], Some(hear))?;
+        self.neighbours = Neighbours::from_reply(reply, &self.session.placement)?;
+        Ok(stock)
+    }
+
+    fn save(&mut self, stock: Stock) -> Result<Saved, Failure> {
         self.mpi.before_save().map_err(Failure::here)?;
         let engine = self.mpi.footprint();
         let Session { launch, placement, .. } = &*self.session;
-        Ok(self.pause.frozen().save(&SaveRequest {
-            number: self.announcement.number,
-            data_file: &|number| launch.directory.data_file(number, placement.rank.0),
-            kept_files: &launch.directory.kept_files(),
-            base: self.base,
-            is_last: self.announcement.stop,
-            exclude_memory: &engine.memory,
-            shared_memory: &engine.shared_memory,
-            exclude_descriptors: &[engine.descriptors, self.session.descriptors()].concat(),
-            mode: if self.announcement.stop { Mode::Foreground } else { launch.settings.write },
-            compress: launch.settings.compress,
-            rollback_limit: launch.settings.rollback_limit,
-            ranks_on_host: placement.ranks_on_host,
-        })?)
+        Ok(self.pause.frozen().save(
+            stock,
+            &SaveRequest {
+                number: self.announcement.number,
+                data_file: &|number| launch.directory.data_file(number, placement.rank.0),
+                kept_files: &launch.directory.kept_files(),
+                base: self.base,
+                is_last: self.announcement.stop,
+                exclude_memory: &engine.memory,
+                shared_memory: &engine.shared_memory,
+                mode: if self.announcement.stop { Mode::Foreground } else { launch.settings.write },
+                compress: launch.settings.compress,
+                rollback_limit: launch.settings.rollback_limit,
+                ranks_on_host: placement.ranks_on_host,
+                rank: placement.rank.0,
+                host: &self.neighbours.0,
+            },
+        )?)
     }
 
     /// Writes, passes `barrier`, and returns the reply to `read`, all in one round trip.

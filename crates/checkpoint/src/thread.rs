@@ -73,7 +73,7 @@ impl Ending {
 pub fn job_exited() {
     if let Life::Ended { directory, process } = &*life()
         && *process == std::process::id()
-        && let Err(error) = directory.finish_job()
+        && let Err(error) = stillpoint_launch::finish_job(directory)
     {
         tracing::warn!("the job has ended, but the same command would resume it: {error}");
     }

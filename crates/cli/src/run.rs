@@ -31,6 +31,9 @@ pub fn run(payload: &Payload, given: GivenSettings, command: Vec<OsString>) -> R
     let program = elf::find_executable(&name)?;
     let linked = Program::open(&program)?.map(|program| program.preloadable_mpi()).transpose()?.flatten();
     let runtime = payload.runtime(choose_abi(payload, &start, &program, linked)?)?;
+    if start.settings.save_script {
+        stillpoint_launch::supervise_script(&start)?;
+    }
     let is_rank_0 = start.place.rank == 0;
     start.run(&program, runtime.library, |has_reached_mpi| {
         if linked.is_none() {

@@ -8,6 +8,7 @@ use libc::{SIG_DFL, SIG_ERR, SIG_IGN, c_int, c_void, sighandler_t};
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use stillpoint_engine_host::raw::{Action, SIGCANCEL, SIGSETXID};
+use stillpoint_interpose::shield;
 
 const LAST_SIGNAL: usize = 64;
 const SIG_HOLD: sighandler_t = 2;
@@ -72,12 +73,14 @@ fn kind_of_trampoline(handler: sighandler_t) -> Option<usize> {
 /// Catches handlers that were installed past these functions, as UCX installs its own.
 pub fn wrap_installed_handlers() {
     for signal in (1..=LAST_SIGNAL as c_int).filter(|signal| ![SIGCANCEL, SIGSETXID].contains(signal)) {
-        let mut action = Action::of(signal);
-        let wrapped = Change::begin(signal).for_kernel(action.handler, action.flags as c_int);
-        if mem::replace(&mut action.handler, wrapped) != wrapped {
-            // SAFETY: the trampoline calls the handler that was there.
-            unsafe { action.install(signal) };
-        }
+        shield::around(signal, || {
+            let mut action = Action::of(signal);
+            let wrapped = Change::begin(signal).for_kernel(action.handler, action.flags as c_int);
+            if mem::replace(&mut action.handler, wrapped) != wrapped {
+                // SAFETY: the trampoline calls the handler that was there.
+                unsafe { action.install(signal) };
+            }
+        });
     }
 }
 
@@ -92,7 +95,9 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: 
             action
         };
         let new = new.as_ref().map(wrap);
-        let result = __sigaction(signal, new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref), old);
+        let result = shield::around(signal, || {
+            __sigaction(signal, new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref), old)
+        });
         if let (0, Some(old)) = (result, old.as_mut()) {
             old.sa_sigaction = change.for_program(old.sa_sigaction);
         }
@@ -104,7 +109,7 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: 
 unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
     let change = Change::begin(signal);
     // SAFETY: as for libc's `signal`.
-    change.for_program(unsafe { ssignal(signal, change.for_kernel(handler, 0)) })
+    change.for_program(shield::around(signal, || unsafe { ssignal(signal, change.for_kernel(handler, 0)) }))
 }
 
 #[unsafe(no_mangle)]

@@ -109,6 +109,14 @@ pub(crate) fn reset_after_restore() {
     SCRATCH_USER.store(0, Relaxed);
 }
 
+/// In the child of a fork. If another thread was inside the heap, that heap is left as it is and a new one begins.
+pub(crate) fn reset_after_fork() {
+    if LOCK.load(Relaxed) != FREE {
+        MAIN_HEAP.store(ptr::null_mut(), Relaxed);
+    }
+    reset_after_restore();
+}
+
 fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: the ABI keeps the thread pointer at its own address.
@@ -154,7 +162,12 @@ unsafe impl GlobalAlloc for Allocator {
             // SAFETY: the block is still the caller's.
             unsafe { libc::explicit_bzero(block.cast(), layout.size()) };
         }
-        while_idle(|| free(MAIN_HEAP.load(Relaxed)));
+        while_idle(|| {
+            // A block of a heap that a fork has abandoned stays where it is.
+            if !MAIN_HEAP.load(Relaxed).is_null() && heap_pages().contains(&(block as usize)) {
+                free(MAIN_HEAP.load(Relaxed));
+            }
+        });
     }
 }
 

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Holdings;
+
 /// Whether memory is written while the threads are frozen, or afterwards from a copy-on-write snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -19,7 +21,7 @@ pub enum Mode {
     Background,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Compression {
     /// Only while compressing is measured to be faster than writing what it saves.
     #[default]
@@ -36,6 +38,17 @@ pub struct SharedMemory {
     pub own: Range<usize>,
 }
 
+/// What the leading process has that is not the program's.
+pub struct LeftOut<'a> {
+    pub memory: &'a [Range<usize>],
+    pub shared_memory: &'a [SharedMemory],
+    pub descriptors: &'a [RawFd],
+    /// The checkpoint directory.
+    pub directory: &'a Path,
+    /// Whether sockets that cannot be saved are left out too, and come back closed.
+    pub close_connections: bool,
+}
+
 /// Where and how to save. The directories of both paths exist already.
 pub struct SaveRequest<'a> {
     pub number: u64,
@@ -49,13 +62,15 @@ pub struct SaveRequest<'a> {
     pub is_last: bool,
     pub exclude_memory: &'a [Range<usize>],
     pub shared_memory: &'a [SharedMemory],
-    pub exclude_descriptors: &'a [RawFd],
     pub mode: Mode,
     pub compress: Compression,
     /// The largest file that is copied so that it can be rolled back.
     pub rollback_limit: u64,
     /// How many processes take a snapshot at once out of this host's memory.
     pub ranks_on_host: u32,
+    pub rank: u32,
+    /// Those of every rank on this host, by ascending rank.
+    pub host: &'a [Holdings],
 }
 
 /// What a finished save wrote, and what else a restore of it needs.
@@ -78,7 +93,7 @@ pub struct Report {
 }
 
 /// What the restorer hands to the restored process.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Resumed {
     /// The restorer's environment, with the numbers of launcher descriptors that had to move rewritten.
     pub environment: Vec<CString>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::descriptors;
 
 /// Display it only after the thaw: the text of an `errno` comes from libc.
-#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     #[error("{file} is damaged: {problem}")]
     Damaged { file: String, problem: String },
@@ -16,9 +16,19 @@ pub enum Error {
     Refused(String),
     #[error("cannot {action}: {}", io::Error::from_raw_os_error(*errno))]
     System { action: String, errno: i32 },
-    #[error(transparent)]
-    #[serde(skip)]
-    Descriptors(#[from] descriptors::Error),
+    /// A refusal whose cause may be gone in a moment.
+    #[error("{0}")]
+    Passing(String),
+}
+
+impl From<descriptors::Error> for Error {
+    fn from(error: descriptors::Error) -> Self {
+        match error {
+            descriptors::Error::Refused(why) => Self::Refused(why),
+            descriptors::Error::Passing(why) => Self::Passing(why),
+            descriptors::Error::Io { action, cause } => Self::system(action, cause),
+        }
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,12 +39,17 @@ impl Error {
         matches!(self, Self::Damaged { .. })
     }
 
-    /// Moves an error out of the scratch heap.
-    pub(crate) fn copy(&self) -> Self {
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Passing(_))
+    }
+
+    /// Says that it concerns another process of the family.
+    pub(crate) fn in_process(self, process: &str) -> Self {
         match self {
-            Self::Damaged { file, problem } => Self::Damaged { file: file.clone(), problem: problem.clone() },
-            Self::System { action, errno } => Self::System { action: action.clone(), errno: *errno },
-            other => Self::Refused(other.to_string()),
+            Self::Refused(why) => Self::Refused(format!("its process {process}: {why}")),
+            Self::Passing(why) => Self::Passing(format!("its process {process}: {why}")),
+            Self::System { action, errno } => Self::System { action: format!("{action} in process {process}"), errno },
+            damage => damage,
         }
     }
 

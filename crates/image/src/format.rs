@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -17,11 +16,13 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use crate::cpu::Cpu;
 use crate::descriptors::Descriptors;
 use crate::error::{Error, Result};
+use crate::family::tree::Tree;
 use crate::layout::{RESERVED, USER_END};
 use crate::memory::flags::Flags;
 use crate::sys::PAGE;
+use crate::system_v;
 
-const MAGIC: [u8; 8] = *b"STILLIM1";
+const MAGIC: [u8; 8] = *b"STILLIM2";
 /// The index's length, and the magic.
 const FOOTER_BYTES: usize = 16;
 /// Enough for some 4 TiB of memory.
@@ -32,16 +33,31 @@ pub const WINDOW: usize = 64 * PAGE;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Index {
-    pub process: Process,
+    pub tree: Tree,
+    /// The tree's live members.
+    pub processes: Vec<Process>,
+    /// The lowest rank on the host that it was saved on.
+    pub host: u32,
     pub descriptors: Descriptors,
+    pub system_v: system_v::Objects,
     pub files: Vec<MappedFile>,
-    /// In ascending order.
+    /// Those of each process in turn, in ascending order.
     pub regions: Vec<Region>,
     pub contents: Contents,
 }
 
+/// What an index has of one process.
+pub struct Part<'a> {
+    pub process: &'a Process,
+    pub regions: &'a [Region],
+    /// For each region.
+    pub memory: &'a [Vec<Chunk>],
+}
+
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Process {
+    /// How many of the index's regions are its own.
+    pub regions: usize,
     pub cpu: Cpu,
     pub binds_lazily: bool,
     /// The register state that the kernel lets the process use, as a mask of XSAVE components.
@@ -81,17 +97,20 @@ pub enum Backing {
     Anonymous,
     /// A private mapping of this one of [`Index::files`].
     File(usize),
-    /// Shared memory without a name. Regions with the same number are views of the same memory.
-    Segment(u64),
-    SharedFile {
-        path: OsString,
-        may_write: bool,
-    },
-    SharedDescriptor(RawFd),
+    /// A shared mapping of this one of the descriptors' open file descriptions.
+    Shared(usize),
+    /// This one of [`Index::system_v`].
+    Segment(usize),
+}
+
+impl Region {
+    pub fn is_shared(&self) -> bool {
+        matches!(self.backing, Backing::Shared(_) | Backing::Segment(_))
+    }
 }
 
 /// The part of the index that is known only once the chunks are written.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Contents {
     /// For each region, in ascending order.
     pub memory: Vec<Vec<Chunk>>,
@@ -207,16 +226,31 @@ impl Index {
         postcard::from_bytes(bytes).ok().filter(Self::is_consistent)
     }
 
+    pub fn part(&self, member: usize) -> Part<'_> {
+        let start: usize = self.processes[..member].iter().map(|process| process.regions).sum();
+        let (process, own) = (&self.processes[member], start..start + self.processes[member].regions);
+        Part { process, regions: &self.regions[own.clone()], memory: &self.contents.memory[own] }
+    }
+
     fn is_consistent(&self) -> bool {
         let Contents { memory, attachments, .. } = &self.contents;
         let lengths = self.descriptors.attachments().iter().map(|attachment| attachment.length as usize);
         let holds_attachment = |(length, chunks): (usize, &Vec<Chunk>)| {
             length < USER_END && self.holds(&(0..length.next_multiple_of(PAGE)), chunks)
         };
-        self.process.vdso_address.is_multiple_of(PAGE)
-            && (self.process.vdso.is_empty() || (PAGE..USER_END).contains(&self.process.vdso_address))
-            && self.regions.len() == memory.len()
-            && self.regions.is_sorted_by(|one, next| one.range.end <= next.range.start)
+        let is_in_order = |Part { process, regions, .. }: Part| {
+            process.vdso_address.is_multiple_of(PAGE)
+                && (process.vdso.is_empty() || (PAGE..USER_END).contains(&process.vdso_address))
+                && regions.is_sorted_by(|one, next| one.range.end <= next.range.start)
+        };
+        let counted = self.processes.iter().try_fold(0usize, |sum, process| sum.checked_add(process.regions));
+        let mapped =
+            self.regions.iter().filter_map(|it| if let Backing::Shared(it) = it.backing { Some(it) } else { None });
+        self.tree.is_consistent(self.processes.len())
+            && self.descriptors.tables().len() == self.processes.len()
+            && self.descriptors.is_consistent(mapped)
+            && (counted, self.regions.len()) == (Some(memory.len()), memory.len())
+            && (0..self.processes.len()).all(|member| is_in_order(self.part(member)))
             && self.regions.iter().zip(memory).all(|(region, chunks)| self.is_sound(region, chunks))
             && lengths.len() == attachments.len()
             && lengths.zip(attachments).all(holds_attachment)
@@ -231,12 +265,12 @@ impl Index {
             && (end <= RESERVED.start || start >= RESERVED.end);
         // Writing to a mapping past the end of its file would raise SIGBUS.
         let writable_length = match region.backing {
-            Backing::Anonymous | Backing::Segment(_) => Some(usize::MAX),
+            Backing::Anonymous | Backing::Shared(_) => Some(usize::MAX),
             Backing::File(file) => self
                 .files
                 .get(file)
                 .and_then(|file| (file.length.saturating_sub(region.offset) as usize).checked_next_multiple_of(PAGE)),
-            Backing::SharedFile { .. } | Backing::SharedDescriptor(_) => Some(0),
+            Backing::Segment(segment) => (segment < self.system_v.len()).then_some(usize::MAX),
         };
         is_in_place && writable_length.is_some_and(|it| self.holds(&(start..start + it.min(end - start)), chunks))
     }

@@ -1,7 +1,7 @@
-//! Saves and restores a Linux process on x86-64. `docs/image.md` describes the method and the format.
+//! Saves and restores a family of Linux processes on x86-64. `docs/image.md` describes the method and the format.
 //!
-//! A thread calls [`freeze`], then [`Frozen::save`], and after the thaw [`Writing::wait`]. Another process of the same
-//! build calls [`stage`], then [`Staged::restore`], and `save` returns a second time.
+//! A thread calls [`freeze`], takes the steps of [`Frozen`], and after the thaw calls [`Writing::wait`]. Another process
+//! of the same build calls [`stage`] and takes the steps of [`Staged`], and `save` returns a second time.
 
 mod allocator;
 mod api;
@@ -18,15 +18,23 @@ mod layout;
 mod memory;
 mod restore;
 mod save;
+mod sharing;
 mod signals;
 mod sys;
+mod system_v;
 mod threads;
 
 pub use allocator::Allocator;
-pub use api::{Compression, Mode, Report, Resumed, SaveRequest, SharedMemory, Source};
+pub use api::{Compression, LeftOut, Mode, Report, Resumed, SaveRequest, SharedMemory, Source};
 pub use error::Error;
-pub use restore::{Staged, stage, verify};
+pub use kept::mending::mend_runtime;
+pub use restore::{Staged, Supervised, stage, verify};
+pub use save::stock::{Holdings, Stock};
 pub use save::{Frozen, Saved, Writing, freeze};
+pub use sharing::Board;
+
+/// The exit status of a process that stopped at a checkpoint: `EX_TEMPFAIL`.
+pub const STOPPED: i32 = 75;
 
 /// Call at load: what the launcher handed down is never saved.
 pub fn note_inherited_descriptors() {

@@ -14,6 +14,7 @@ pub mod ids;
 pub mod ipc;
 pub mod locks;
 pub mod raw;
+pub mod shield;
 pub mod spawn;
 #[cfg(feature = "exports")]
 mod syscall;

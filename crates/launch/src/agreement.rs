@@ -4,12 +4,13 @@
 //! believes only an answer addressed to that name, which only a live rank 0 can have written. The
 //! answer is a random session under which all later keys lie.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stillpoint_kvdb::{Address, Command, Connection, Kvdb};
+use stillpoint_kvdb::{Address, Command, Connection, Kvdb, Reply};
 
 use crate::running::random_id;
 
@@ -17,6 +18,7 @@ use crate::running::random_id;
 const TIME_TO_MEET: Duration = Duration::from_secs(300);
 /// How much longer than the fastest rank the slowest may take to read its data.
 const TIME_TO_VOTE: Duration = Duration::from_secs(3600);
+const MPMD: &str = "every part of an MPMD launch needs `stillpoint run`";
 const POLL: Duration = Duration::from_micros(500);
 
 pub struct Meeting {
@@ -51,7 +53,7 @@ impl Meeting {
                 self.connection.execute(&welcomes)?;
             }
             if Instant::now() > deadline {
-                bail!("not all of the job's {} ranks came to resume it within {TIME_TO_MEET:?}", self.size);
+                bail!("not all of the job's {} ranks came to resume it within {TIME_TO_MEET:?}; {MPMD}", self.size);
             }
             self.connection.sleep(POLL);
         }
@@ -63,8 +65,8 @@ impl Meeting {
         let key = welcome_key(&name);
         self.connection.ask(Command::Append { key: "names".into(), value: name })?;
         let session = self.connection.ask(Command::Await { key, timeout: TIME_TO_MEET })?.into_value()?;
-        let session =
-            session.with_context(|| format!("rank 0 did not come to resume the job within {TIME_TO_MEET:?}"))?;
+        let session = session
+            .with_context(|| format!("rank 0 did not come to resume the job within {TIME_TO_MEET:?}; {MPMD}"))?;
         self.session = String::from_utf8(session)?;
         self.connection.ask(self.arrive("present"))?;
         Ok(())
@@ -112,6 +114,17 @@ impl Meeting {
 
     fn key(&self, topic: &str) -> String {
         format!("{}/{topic}", self.session)
+    }
+}
+
+impl stillpoint_image::Board for Meeting {
+    fn post(&mut self, topic: &str, value: Vec<u8>) -> io::Result<Vec<u8>> {
+        let winner = self.connection.ask(Command::Publish { key: self.key(topic), value }).and_then(Reply::into_value);
+        Ok(winner.map_err(io::Error::other)?.unwrap_or_default())
+    }
+
+    fn read(&mut self, topic: &str) -> io::Result<Option<Vec<u8>>> {
+        self.wait_for(topic, Duration::ZERO).map_err(io::Error::other)
     }
 }
 

@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use serde::{Deserialize, Serialize};
+use stillpoint_image::descriptors::Stream;
 
 use crate::Environment;
 
@@ -31,24 +32,45 @@ pub struct Handoff {
     /// The runtime's entry in `LD_PRELOAD`, if it has a descriptor to itself.
     pub preload: Option<PathBuf>,
     pub password: Option<PathBuf>,
+    /// The descriptors that the launcher handed down, as opposed to those that a script has opened since.
+    #[serde(default)]
+    pub launchers: Vec<Stream>,
+    /// The name under which a saved script's supervisor listens, or 0.
+    #[serde(default)]
+    pub family: u64,
 }
 
 impl Handoff {
+    pub fn new(command: String, runtime: String, preload: Option<PathBuf>, password: Option<PathBuf>) -> Self {
+        Self {
+            command,
+            runtime,
+            preload,
+            password,
+            launchers: Stream::all(),
+            family: stillpoint_interpose::spawn::family(),
+        }
+    }
+
     pub fn give(&self, environment: &mut Environment) -> Result<()> {
         environment.set(MARKER, share_bytes(&serde_json::to_vec(self)?)?);
         Ok(())
     }
 
-    /// Reads the record, opens the password's file, and closes the descriptors that carried them here.
-    pub fn take(environment: &Environment) -> Result<(Self, Option<OwnedFd>)> {
+    pub fn read(environment: &Environment) -> Result<Self> {
         let marker = Path::new(environment.get(MARKER).context("this process was not started by `stillpoint run`")?);
         let record = fs::read(marker).with_context(|| {
             format!("cannot read {}; a wrapper must not exit before the program that it starts", marker.display())
         })?;
-        let handoff: Self = serde_json::from_slice(&record).with_context(|| format!("{MARKER} is not ours"))?;
+        serde_json::from_slice(&record).with_context(|| format!("{MARKER} is not ours"))
+    }
+
+    /// Reads the record, opens the password's file, and closes the descriptors that carried them here.
+    pub fn take(environment: &Environment) -> Result<(Self, Option<OwnedFd>)> {
+        let handoff = Self::read(environment)?;
         let password =
             handoff.password.as_ref().map(File::open).transpose().context("cannot open the KVDB password")?;
-        [Some(marker), handoff.preload.as_deref(), handoff.password.as_deref()]
+        [environment.get(MARKER).map(Path::new), handoff.preload.as_deref(), handoff.password.as_deref()]
             .into_iter()
             .flatten()
             .for_each(close_copy);

@@ -39,7 +39,9 @@ pub fn on_load() {
     if handoff::is_for_this_process(&environment)
         && let Ok(settings) = Settings::read(&environment)
     {
-        signals::remember(&settings.stop_on);
+        if !settings.save_script {
+            signals::remember(&settings.stop_on);
+        }
         register_for_membarrier();
     }
 }

@@ -8,11 +8,12 @@ use std::os::fd::IntoRawFd;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use stillpoint_directory::{Directory, Job, Manifest, now_ms};
-use stillpoint_image::{Source, Staged};
+use stillpoint_image::{Source, Staged, Supervised};
 
 use crate::agreement::Meeting;
 use crate::handoff::Handoff;
 use crate::running::{Note, Resumption, kvdb_address};
+use crate::script::supervisor::Supervisor;
 use crate::{Environment, Place, Settings, init_logging, refuse};
 
 const WAYS_OUT: &str = "use another --dir, or pass --fresh to discard that job";
@@ -25,7 +26,7 @@ pub fn resume() -> ! {
 fn become_saved_rank() -> Result<Infallible> {
     let began_ms = now_ms();
     crate::preload::register_for_membarrier();
-    let environment = Environment::of_this_process();
+    let mut environment = Environment::of_this_process();
     let settings = Settings::read(&environment)?;
     init_logging(&settings);
     let (handoff, password) = Handoff::take(&environment)?;
@@ -41,21 +42,48 @@ fn become_saved_rank() -> Result<Infallible> {
     let mut meeting = Meeting::join(&kvdb, &job.id, place.rank, job.ranks)?;
     let plan =
         meeting.broadcast("plan", || Plan::make(&directory, &job, &handoff).map_err(|why| format!("{why:#}")))?;
-    let choice = plan.map_err(|why| anyhow!(why)).and_then(|plan| choose(&mut meeting, &directory, place.rank, &plan));
+    let choice = plan.map_err(|why| anyhow!(why)).and_then(|plan| {
+        let mut choice = choose(&mut meeting, &directory, place.rank, &plan)?;
+        let supervisor = choice.staged.is_script().then(|| Supervisor::new(&directory, &settings, place));
+        let is_free = supervisor.transpose().map_err(|why| format!("{why:#}"));
+        prepare(&mut meeting, &mut choice, place.rank, is_free.as_ref().err().cloned())?;
+        Ok((choice, is_free.ok().flatten()))
+    });
     meeting.leave();
-    let Choice { staged, number, next_checkpoint, damaged } = choice?;
+    let (Choice { staged, number, next_checkpoint, damaged }, supervisor) = choice?;
 
     if place.rank == 0 {
         tidy_up(&directory, number, &damaged)?;
+        if settings.save_script && supervisor.is_none() {
+            tracing::warn!("--save-script: this job began without it, so its script was not saved and does not run");
+        }
     }
-    let note = serde_json::to_vec(&Note {
-        resumption: Resumption { number, began_ms },
-        next_checkpoint,
-        runtime: job.runtime,
-    })?;
+    let resumption = Resumption { number, began_ms };
+    let note = serde_json::to_vec(&Note { resumption, next_checkpoint, runtime: job.runtime })?;
     let descriptors: Vec<_> = [lock].into_iter().chain(password).collect();
-    let restored = staged.restore(note, &descriptors, environment.to_entries());
-    restored.map_err(|error| anyhow!("rank {} cannot restore checkpoint {number}: {error}", place.rank))
+    let Supervised { script, leader, listener } = (staged.restore(note, &descriptors, environment.to_entries()))
+        .map_err(|error| anyhow!("rank {} cannot restore checkpoint {number}: {error}", place.rank))?;
+
+    // SAFETY: the MPI process has the lock now, and it must end with that process.
+    unsafe { rustix::io::close(lock) };
+    let password = password.map(|number| format!("/proc/{}/fd/{number}", script.supervisor).into());
+    Handoff::new(handoff.command, handoff.runtime, None, password).give(&mut environment)?;
+    supervisor.context("the restore has returned")?.resumed(environment, leader).run(&listener, script)
+}
+
+/// The steps between the choice and the restore, which all ranks take together. Only the last changes a file.
+fn prepare(meeting: &mut Meeting, choice: &mut Choice, rank: u32, objection: Option<String>) -> Result<()> {
+    let Choice { staged, number, .. } = choice;
+    let agree = |meeting: &mut Meeting, step: &str, objection: Option<String>| {
+        let objection = meeting.vote(step, objection.map(|why| format!("rank {rank}: {why}")))?;
+        objection.map_or(Ok(()), |why| Err(anyhow!("cannot resume from checkpoint {number}: {why}")))
+    };
+    let text = |result: Result<(), stillpoint_image::Error>| result.err().map(|error| error.to_string());
+    let offered = objection.or_else(|| text(staged.offer(meeting)));
+    agree(meeting, "offer", offered)?;
+    let borrowed = text(staged.borrow(meeting));
+    agree(meeting, "borrow", borrowed)?;
+    agree(meeting, "roll-back", text(staged.roll_back()))
 }
 
 fn check_place(place: &Place, job: &Job, settings: &Settings) -> Result<()> {

@@ -10,9 +10,9 @@ use stillpoint_directory::{Directory, Job, JobState, now_ms};
 use stillpoint_image::Resumed;
 use stillpoint_kvdb::Address;
 
-use crate::handoff::Handoff;
+use crate::handoff::{self, Handoff};
 use crate::start::batch_job;
-use crate::{Environment, Place, Settings, init_logging, leave_preload};
+use crate::{Environment, Place, Settings, family, init_logging, leave_preload};
 
 /// Its descriptors stay open until the process ends, so a restored copy of it can simply be dropped.
 #[derive(Debug)]
@@ -20,9 +20,11 @@ pub struct Launch {
     pub settings: Settings,
     pub directory: Directory,
     pub kvdb: Address,
-    /// The number for the next checkpoint, the same on all ranks. Numbers can have gaps.
+    /// On rank 0 the number for the next checkpoint, and no higher on the others. Numbers can have gaps.
     pub next_checkpoint: u64,
     pub resumption: Option<Resumption>,
+    /// The name of the kept runtime.
+    runtime: String,
     lock: RawFd,
 }
 
@@ -51,6 +53,13 @@ impl Launch {
         }
     }
 
+    /// Reads the kept runtime back, and writes it anew if the disk has damaged it.
+    pub fn check_runtime(&self) {
+        let Ok(checksum) = u64::from_str_radix(self.runtime.trim_end_matches(".so"), 16) else { return };
+        let (path, kept_files) = (self.directory.runtime_path(&self.runtime), self.directory.kept_files());
+        stillpoint_image::mend_runtime(&path, checksum, &kept_files).inspect(|warning| tracing::warn!("{warning}"));
+    }
+
     /// For a rank that has stopped. A launcher may return when the first rank exits, and the job must not look running then.
     pub fn release_directory(&self) {
         // SAFETY: the launch's descriptors stay open until the process ends.
@@ -65,7 +74,7 @@ impl Launch {
 pub fn at_mpi_init(rank: u32, size: u32) -> Result<Launch> {
     leave_preload();
     let environment = Environment::of_this_process();
-    let settings = Settings::read(&environment)?;
+    let mut settings = Settings::read(&environment)?;
     init_logging(&settings);
     let (handoff, password) = Handoff::take(&environment)?;
     let place = Place::read(&environment);
@@ -77,10 +86,17 @@ pub fn at_mpi_init(rank: u32, size: u32) -> Result<Launch> {
         place.size.map(|size| format!(" of {size}")).unwrap_or_default(),
     );
 
+    let standing = family::settle(&settings, &handoff, &place, handoff::is_for_this_process(&environment))?;
+    let running_for = standing.and_then(|standing| standing.running_for);
+    settings.stop_after = settings.stop_after.map(|time| time.saturating_sub(running_for.unwrap_or_default()));
+
     let directory = Directory::open(&settings.dir)?;
     let lock = directory.lock(rank)?.into_raw_fd();
     crate::preload::supply_children(&directory, &handoff.runtime)?;
-    if rank == 0 {
+    let (runtime, mut next_checkpoint) = (handoff.runtime.clone(), 1);
+    if rank == 0 && running_for.is_some() {
+        next_checkpoint = directory.next_number()?;
+    } else if rank == 0 {
         report_discarded_job(&directory, &settings)?;
         directory.begin_job(&Job {
             id: random_id()?,
@@ -93,7 +109,7 @@ pub fn at_mpi_init(rank: u32, size: u32) -> Result<Launch> {
         })?;
     }
     let kvdb = kvdb_address(&settings, directory.kvdb_socket(), password.map(IntoRawFd::into_raw_fd));
-    Ok(Launch { settings, directory, kvdb, next_checkpoint: 1, resumption: None, lock })
+    Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: None, runtime, lock })
 }
 
 fn report_discarded_job(directory: &Directory, settings: &Settings) -> Result<()> {
@@ -114,7 +130,7 @@ pub fn after_resume(resumed: &Resumed) -> Result<Launch> {
     crate::preload::supply_children(&directory, &runtime)?;
     let lock = *resumed.kept_descriptors.first().context("the restore lost the directory's lock")?;
     let kvdb = kvdb_address(&settings, directory.kvdb_socket(), resumed.kept_descriptors.get(1).copied());
-    Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: Some(resumption), lock })
+    Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: Some(resumption), runtime, lock })
 }
 
 pub(crate) fn kvdb_address(settings: &Settings, socket: PathBuf, password: Option<RawFd>) -> Address {

@@ -49,7 +49,26 @@ settings! {
     ROLLBACK_LIMIT "rollback-limit" Some("SIZE"), Some("64MiB"), "Copy open files up to this size, to roll them back at a resume";
     WRITE "write" Some("auto|foreground|background"), Some("auto"), "Whether the program waits while its memory is written";
     COMPRESS "compress" None, None, "Compress memory even where that is slower than writing it";
+    SAVE_SCRIPT "save-script" None, None, "If PROGRAM is a script, save it too, so that it runs once from its start to its end";
+    CLOSE_CONNECTIONS "close-connections" None, None, "Checkpoint despite sockets that cannot be saved; a resume finds them closed";
     LOG "log" Some("LEVEL"), Some("info"), "What to say on stderr: off, error, warn, info, debug or trace";
+}
+
+/// The flags that the runtime of a job in format 1 does not know, and so would ignore.
+const SINCE_FORMAT_2: [Setting; 2] = [SAVE_SCRIPT, CLOSE_CONNECTIONS];
+
+/// An unfinished job runs under the runtime that began it, which reads only the settings of its own format.
+pub fn require_known_to(format: u32, environment: &Environment) -> Result<()> {
+    for setting in SINCE_FORMAT_2.iter().filter(|_| format < 2) {
+        ensure!(
+            setting.parse(environment, flag)? != Some(true),
+            "--{} ({}) is newer than the release that began this job, under which the job runs to its end; resume \
+             without it, or pass --fresh to start over",
+            setting.option,
+            setting.variable
+        );
+    }
+    Ok(())
 }
 
 /// The two binary interfaces of MPI libraries.
@@ -88,6 +107,8 @@ pub struct Settings {
     pub rollback_limit: u64,
     pub write: Mode,
     pub compress: Compression,
+    pub save_script: bool,
+    pub close_connections: bool,
     pub log: LevelFilter,
 }
 
@@ -115,6 +136,8 @@ impl Settings {
                 Some(true) => Compression::Always,
                 Some(false) => Compression::Never,
             },
+            save_script: SAVE_SCRIPT.parse(environment, flag)?.unwrap_or(false),
+            close_connections: CLOSE_CONNECTIONS.parse(environment, flag)?.unwrap_or(false),
             log: LOG.parse_or_default(environment, level)?,
         })
     }

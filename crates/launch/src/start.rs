@@ -76,6 +76,7 @@ impl Start {
 
     /// Becomes the runtime that wrote the job's checkpoints. A copy among `libraries` repairs it if need be.
     pub fn resume(mut self, job: &Job, libraries: &[&[u8]]) -> Result<Infallible> {
+        settings::require_known_to(self.directory.format()?, &self.environment)?;
         signals::block(&self.settings.stop_on);
         if let Err(error) = self.directory.verify_runtime(&job.runtime) {
             let library = libraries.iter().find(|library| runtime_name(library) == job.runtime).with_context(|| {
@@ -154,7 +155,7 @@ impl Start {
     }
 
     fn hand_off(&mut self, runtime: String, preload: Option<PathBuf>) -> Result<()> {
-        let handoff = Handoff { command: quote(&self.command), runtime, preload, password: self.password.clone() };
+        let handoff = Handoff::new(quote(&self.command), runtime, preload, self.password.clone());
         handoff.give(&mut self.environment)
     }
 

@@ -1,4 +1,4 @@
-//! An open file description of the program's: its flags, offset and locks, and the kind of object behind it.
+//! An open file description of the program's: its flags and offset, and the kind of object behind it.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,18 +8,23 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
 use serde::{Deserialize, Serialize};
 
-use super::event::Event;
+use super::capture::Rules;
+use super::census::Census;
+use super::census::Open;
+use super::event::{Event, Timer};
 use super::file::Files;
 use super::folders::Places;
+use super::listener::Listener;
 use super::lock::Lock;
 use super::pipe::Pipe;
 use super::socket::SocketPair;
-use super::table::{self, Open};
+use super::table;
 use super::{Context, Error};
 
 const GPU_DEVICES: [&str; 4] = ["/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg"];
 const KERNEL_FILE_SYSTEMS: [i64; 4] =
     [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC, libc::CGROUP_SUPER_MAGIC, libc::CGROUP2_SUPER_MAGIC];
+const MESSAGE_QUEUES: i64 = 0x1980_0202;
 
 /// What several descriptions can have in common.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -30,18 +35,32 @@ pub struct Objects {
 }
 
 /// The [`Objects`] made again, in the same order.
-pub struct Rebuilt {
+pub struct Rebuilt<'a> {
     pub files: Vec<OwnedFd>,
     pub pipes: Vec<OwnedFd>,
     pub socket_pairs: Vec<[OwnedFd; 2]>,
+    /// The kernel's ids.
+    pub processes: &'a [i32],
+}
+
+/// What a descriptor is judged by, besides itself.
+pub struct Surroundings<'a> {
+    /// Every description of the family's, among which pipes and sockets must have their other ends.
+    pub all: &'a [Open],
+    /// That of its own process.
+    pub census: &'a Census,
+    /// The kernel's ids.
+    pub processes: &'a [i32],
+    pub rules: &'a Rules<'a>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Description {
     flags: u32,
     offset: u64,
-    locks: Vec<Lock>,
     object: Object,
+    /// Its first descriptor: the process and the number. `None` if it serves only to map the file.
+    first: Option<(usize, RawFd)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,55 +71,109 @@ enum Object {
     Named(OsString),
     /// In `/proc` or `/sys`, and so perhaps missing on another host.
     KernelFile(OsString),
+    /// In the folder that `/proc` has for this process of the family.
+    ProcessFile(usize, OsString),
     Pipe(usize),
     Socket {
         pair: usize,
         end: usize,
     },
+    Listener(Listener),
+    /// A socket that could not be saved.
+    Disconnected,
     Event(Event),
 }
 
 impl Objects {
-    /// `own` are all of the program's descriptors, among which pipes and sockets must have their other ends.
-    pub fn describe(&mut self, open: &Open, own: &[Open]) -> Result<Description, Error> {
-        let locks = Lock::all_of(open)?;
-        let is_kernel_file = || rustix::fs::fstatfs(open.fd()).is_ok_and(|fs| KERNEL_FILE_SYSTEMS.contains(&fs.f_type));
-        let is_terminal = open.link == Path::new("/dev/tty");
+    pub fn describe(
+        &mut self,
+        open: &Open,
+        around: &Surroundings,
+        warnings: &mut Vec<String>,
+    ) -> Result<Description, Error> {
+        let file_system = rustix::fs::fstatfs(open.fd()).map_or(0, |status| status.f_type);
+        let is_terminal = open.link() == Path::new("/dev/tty");
         let object = match open.file_type() {
-            _ if open.link_starts_with("anon_inode:") => Object::Event(Event::capture(open)?),
-            _ if is_kernel_file() => Object::KernelFile(without_process_id(&open.link).into()),
-            FileType::Directory if open.stat.st_nlink == 0 => {
-                return Err(open.refusal(format_args!("the directory {}", open.link.display())));
+            _ if open.link_starts_with("anon_inode:") => Object::Event(Event::capture(open, &around.census.opens)?),
+            _ if KERNEL_FILE_SYSTEMS.contains(&file_system) => kernel_file(open.link(), around.processes),
+            _ if file_system == MESSAGE_QUEUES => {
+                return Err(open.refusal(format_args!("the POSIX message queue {}", open.link().display())));
             }
-            FileType::Directory => Object::Directory(open.link.clone().into()),
-            FileType::RegularFile => Object::File(self.files.add_open(open, &locks)?),
-            _ if open.flags.contains(OFlags::PATH) || open.is_stateless_device() || is_terminal => {
-                Object::Named(open.link.clone().into())
+            FileType::Directory if open.is_deleted => {
+                return Err(open.refusal(format_args!("the directory {}", open.link().display())));
             }
-            FileType::Fifo => Object::Pipe(Pipe::add(&mut self.pipes, open, own)?),
-            FileType::Socket => {
-                let (pair, end) = SocketPair::add(&mut self.socket_pairs, open, own)?;
-                Object::Socket { pair, end }
+            FileType::Directory => Object::Directory(open.path().into()),
+            FileType::RegularFile => Object::File(self.files.add_open(open, &Lock::all_of(open)?)?),
+            _ if open.flags().contains(OFlags::PATH) || open.is_stateless_device() || is_terminal => {
+                Object::Named(open.path().into())
             }
+            FileType::Fifo => Object::Pipe(Pipe::add(&mut self.pipes, open, around)?),
+            FileType::Socket => match self.describe_socket(open, around) {
+                Err(Error::Refused(why) | Error::Passing(why)) if around.rules.close_connections => {
+                    warnings.push(format!("{why}: a resume finds it closed"));
+                    Object::Disconnected
+                }
+                object => object?,
+            },
             _ if GPU_DEVICES.iter().any(|prefix| open.link_starts_with(prefix)) => {
-                return Err(open.refusal(format_args!("a GPU ({})", open.link.display())));
+                return Err(open.refusal(format_args!("a GPU ({})", open.link().display())));
             }
-            _ => return Err(open.refusal(format_args!("the device {}", open.link.display()))),
+            _ => return Err(open.refusal(format_args!("the device {}", open.link().display()))),
         };
-        Ok(Description { flags: open.flags.bits(), offset: open.offset, locks, object })
+        Ok(Description {
+            flags: open.flags().bits(),
+            offset: open.offset,
+            object,
+            first: Some((open.process, open.number)),
+        })
+    }
+
+    fn describe_socket(&mut self, open: &Open, around: &Surroundings) -> Result<Object, Error> {
+        if let Some(listener) = Listener::capture(open, around.census.working.as_ref())? {
+            return Ok(Object::Listener(listener));
+        }
+        SocketPair::add(&mut self.socket_pairs, open, around.all).map(|(pair, end)| Object::Socket { pair, end })
     }
 }
 
-fn without_process_id(path: &Path) -> PathBuf {
-    let Ok(rest) = path.strip_prefix(format!("/proc/{}", std::process::id())) else { return path.to_owned() };
+fn kernel_file(path: &Path, processes: &[i32]) -> Object {
+    let within = |(process, id): (usize, &i32)| Some((process, path.strip_prefix(format!("/proc/{id}")).ok()?));
+    let Some((process, rest)) = processes.iter().enumerate().find_map(within) else {
+        return Object::KernelFile(path.into());
+    };
     // The other threads do not exist yet when descriptors are restored, so the main thread stands in for them.
-    match rest.strip_prefix("task").ok().filter(|rest| rest.iter().next().is_some()) {
-        Some(rest) => Path::new("/proc/thread-self").join(rest.iter().skip(1).collect::<PathBuf>()),
-        None => Path::new("/proc/self").join(rest),
-    }
+    let is_threads = rest.starts_with("task") && rest.iter().count() > 1;
+    Object::ProcessFile(process, rest.iter().skip(if is_threads { 2 } else { 0 }).collect::<PathBuf>().into())
 }
 
 impl Description {
+    pub fn for_mapping(file: usize, may_write: bool) -> Self {
+        let flags = if may_write { OFlags::RDWR } else { OFlags::RDONLY };
+        Self { flags: flags.bits(), offset: 0, object: Object::File(file), first: None }
+    }
+
+    pub fn is_for_mapping(&self, file: usize, may_write: bool) -> bool {
+        self.first.is_none() && self.file() == Some(file) && self.open_flags().contains(OFlags::RDWR) == may_write
+    }
+
+    pub fn file(&self) -> Option<usize> {
+        if let Object::File(file) = self.object { Some(file) } else { None }
+    }
+
+    pub fn timer(&self) -> Option<Timer> {
+        if let Object::Event(Event::Timer(timer)) = self.object { Some(timer) } else { None }
+    }
+
+    pub fn is_consistent(&self, objects: &Objects, processes: usize) -> bool {
+        match self.object {
+            Object::File(file) => objects.files.iter().nth(file).is_some(),
+            Object::ProcessFile(process, _) => process < processes,
+            Object::Pipe(pipe) => pipe < objects.pipes.len(),
+            Object::Socket { pair, end } => pair < objects.socket_pairs.len() && end < 2,
+            _ => true,
+        }
+    }
+
     pub fn check(&self, places: &Places) -> Result<(), Error> {
         match &self.object {
             Object::Directory(path) => places.check_folder(path.as_ref(), "a directory that the program has open"),
@@ -109,14 +182,8 @@ impl Description {
         }
     }
 
-    /// Opens it under some free number. `number` is for messages.
-    pub fn open(
-        &self,
-        number: RawFd,
-        rebuilt: &Rebuilt,
-        places: &Places,
-        warnings: &mut Vec<String>,
-    ) -> Result<OwnedFd, Error> {
+    /// Opens it under some free number.
+    pub fn open(&self, rebuilt: &Rebuilt, places: &Places, warnings: &mut Vec<String>) -> Result<OwnedFd, Error> {
         let reopen = |base: &OwnedFd, flags| table::reopen(base.as_raw_fd(), flags).map(OwnedFd::from);
         let opened = match &self.object {
             Object::File(index) => {
@@ -130,11 +197,21 @@ impl Description {
                 warnings.push(format!("{} does not exist here, and now reads as empty", path.display()));
                 Ok(std::fs::File::options().read(true).write(true).open("/dev/null")?.into())
             }),
-            Object::Pipe(index) => reopen(&rebuilt.pipes[*index], self.open_flags() & OFlags::ACCMODE),
+            Object::ProcessFile(process, path) => {
+                self.open_path(&Path::new("/proc").join(rebuilt.processes[*process].to_string()).join(path))
+            }
+            Object::Pipe(index) => {
+                reopen(&rebuilt.pipes[*index], self.open_flags() & OFlags::ACCMODE | OFlags::NONBLOCK)
+            }
+            Object::Listener(listener) => listener.create(places),
+            Object::Disconnected => super::socket::disconnected(),
             Object::Socket { pair, end } => rebuilt.socket_pairs[*pair][*end].try_clone(),
             Object::Event(event) => event.create(),
         };
-        opened.and_then(|fd| self.position(fd)).context(|| format!("restore descriptor {number}"))
+        opened.and_then(|fd| self.position(fd)).context(|| match self.first {
+            Some((_, number)) => format!("restore descriptor {number}"),
+            None => "open a mapped file again".into(),
+        })
     }
 
     fn open_flags(&self) -> OFlags {
@@ -157,15 +234,11 @@ impl Description {
         Ok(fd)
     }
 
-    /// What can be done only once every descriptor has its number.
-    pub fn connect(&self, number: RawFd, warnings: &mut Vec<String>) {
-        if let Object::Event(event) = &self.object {
+    /// What can be done only once every descriptor of `process` has its number.
+    pub fn connect(&self, process: usize, warnings: &mut Vec<String>) {
+        if let (Object::Event(event), Some((_, number))) = (&self.object, self.first.filter(|it| it.0 == process)) {
             event.connect(number, warnings);
         }
-    }
-
-    pub fn take_locks(&self, number: RawFd) -> Result<(), Error> {
-        self.locks.iter().try_for_each(|lock| lock.take(number))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::{AsFd, RawFd};
 use std::path::Path;
 
@@ -10,14 +11,18 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::attachment::{Attachment, Source, Span};
+use super::census::Open;
 use super::lock::Lock;
-use super::table::{self, Identity, Open};
-use super::{Context, Error};
+use super::table::{self, Identity};
+use super::{Context, Error, FileView};
+use crate::sharing::Share;
 
 /// How much of each end of a file its fingerprint covers.
 pub const FINGERPRINT_BYTES: u64 = 32 << 10;
 /// Cutting rolls an `O_APPEND` file back. A small one is copied as well, in case the program later deletes it.
 const SMALL_LOG_BYTES: u64 = 1 << 20;
+/// Where `shm_open` and `sem_open` keep their objects.
+pub const MEMORY_FOLDER: &str = "/dev/shm";
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Files(Vec<SavedFile>);
@@ -32,14 +37,20 @@ pub struct SavedFile {
     /// The index of the attachment that holds its contents.
     pub copy: Option<usize>,
     pub temporary: bool,
-    holder: Holder,
+    pub share: Option<Share>,
+    #[serde(skip)]
+    pub holder: Holder,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Naming {
     Named,
     Deleted,
-    Memory { seals: u32 },
+    Memory {
+        seals: u32,
+    },
+    /// No name and no descriptor leads to it. Its contents are saved with its mappings.
+    Mapped,
 }
 
 /// In order of what a roll-back needs.
@@ -53,18 +64,20 @@ pub enum Usage {
     InPlace,
 }
 
-/// How the saved process reaches the file.
-#[derive(Debug, Default, Clone, Serialize, Deserialize)]
-struct Holder {
-    identity: Identity,
+/// How the process that saves it reaches the file.
+#[derive(Debug, Default, Clone)]
+pub struct Holder {
+    pub identity: Identity,
     descriptor: Option<RawFd>,
     reader: Option<RawFd>,
     has_fragile_lock: bool,
-    is_recorded: bool,
+    /// The parts that the family has mapped, and those that some mapping is known to save.
+    pub spans: Vec<Range<u64>>,
+    pub saved: Vec<Range<u64>>,
 }
 
 /// Leaves out the device, whose number differs from host to host.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     inode: u64,
     born: Option<(i64, u32)>,
@@ -121,6 +134,10 @@ impl Files {
         self.0.iter_mut()
     }
 
+    pub fn get_mut(&mut self, index: usize) -> &mut SavedFile {
+        &mut self.0[index]
+    }
+
     fn position(&self, identity: Identity) -> Option<usize> {
         self.0.iter().position(|file| file.holder.identity == identity)
     }
@@ -134,6 +151,7 @@ impl Files {
             fingerprint: None,
             copy: None,
             temporary: false,
+            share: None,
             holder: Holder { identity, ..Holder::default() },
         });
         self.0.len() - 1
@@ -141,13 +159,13 @@ impl Files {
 
     /// The index of the file behind `open`.
     pub fn add_open(&mut self, open: &Open, locks: &[Lock]) -> Result<usize, Error> {
-        let index = match self.position(open.identity()) {
+        let index = match self.position(open.identity) {
             Some(index) => index,
             None => {
-                let status = Status::of(open.fd()).context(|| format!("inspect {}", open.link.display()))?;
+                let status = Status::of(open.fd()).context(|| format!("inspect {}", open.link().display()))?;
                 let naming = naming(open)?;
-                let path = if naming == Naming::Named { &open.link } else { table::without_deleted_mark(&open.link) };
-                self.push(path, naming, status, open.identity())
+                let path = if naming == Naming::Named { open.link() } else { table::without_deleted_mark(open.link()) };
+                self.push(path, naming, status, open.identity)
             }
         };
         let file = &mut self.0[index];
@@ -156,60 +174,66 @@ impl Files {
         }
         file.usage = file.usage.max(match open.writes() {
             false => Usage::Read,
-            true if open.flags.contains(OFlags::APPEND) => Usage::Appended,
+            true if open.flags().contains(OFlags::APPEND) => Usage::Appended,
             true if !open.reads() && open.offset == file.status.length => Usage::Sequential,
             true => Usage::InPlace,
         });
         let holder = &mut file.holder;
-        if holder.descriptor.is_none() || open.flags.contains(OFlags::RDWR) {
-            holder.descriptor = Some(open.number);
+        holder.descriptor.get_or_insert(open.handle);
+        // Another process's descriptor can only be opened again, which drops no lock of that process.
+        if open.is_leaders() {
+            if open.reads() && !open.flags().contains(OFlags::DIRECT) {
+                holder.reader = Some(open.handle);
+            }
+            holder.has_fragile_lock |= locks.iter().any(Lock::is_fragile);
         }
-        if open.reads() && !open.flags.contains(OFlags::DIRECT) {
-            holder.reader = Some(open.number);
-        }
-        holder.has_fragile_lock |= locks.iter().any(Lock::is_fragile);
         Ok(index)
     }
 
-    /// A file that is written through a mapping, or through a descriptor that is not saved.
-    pub fn add_written_elsewhere(&mut self, path: &Path) -> Result<(), Error> {
+    /// A file that is mapped, or written through a descriptor that is not saved. `None` if there is no such file.
+    pub fn add_by_name(&mut self, path: &Path, is_written: bool) -> Result<Option<usize>, Error> {
         let action = || format!("inspect {}", path.display());
         // Closing an O_PATH descriptor drops no lock.
         let handle = match rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty()) {
-            Err(Errno::NOENT) => return Ok(()),
+            Err(Errno::NOENT) => return Ok(None),
             handle => handle.context(action)?,
         };
         let stat = rustix::fs::fstat(&handle).context(action)?;
         if !rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file() {
-            return Ok(());
+            return Ok(None);
         }
         let identity = (stat.st_dev, stat.st_ino);
         let index = match self.position(identity) {
             Some(index) => index,
             None => self.push(path, Naming::Named, Status::of(&handle).context(action)?, identity),
         };
-        let file = &mut self.0[index];
-        if file.usage != Usage::InPlace {
-            file.usage = Usage::InPlace;
-            file.holder.is_recorded &= file.copy.is_some();
+        if is_written {
+            self.0[index].usage = Usage::InPlace;
         }
-        Ok(())
+        Ok(Some(index))
+    }
+
+    pub fn add_mapped(&mut self, path: &Path, identity: Identity) -> usize {
+        self.push(path, Naming::Mapped, Status { inode: identity.1, ..Status::default() }, identity)
     }
 }
 
 fn naming(open: &Open) -> Result<Naming, Error> {
-    if open.link_starts_with("/memfd:") && open.stat.st_nlink == 0 {
-        return Ok(Naming::Memory { seals: rustix::fs::fcntl_get_seals(open.fd()).map_or(0, |seals| seals.bits()) });
+    if open.link_starts_with("/memfd:") && open.is_deleted {
+        let seals = rustix::fs::fcntl_get_seals(open.fd()).ok();
+        let seals =
+            seals.or_else(|| rustix::fs::fcntl_get_seals(table::reopen(open.handle, OFlags::RDONLY).ok()?).ok());
+        return Ok(Naming::Memory { seals: seals.map_or(0, |seals| seals.bits()) });
     }
     // NFS renames a deleted file to .nfsXXXX until it is closed.
-    let name = open.link.file_name().unwrap_or_default();
-    if open.stat.st_nlink == 0 || name.as_encoded_bytes().starts_with(b".nfs") {
+    let name = open.link().file_name().unwrap_or_default();
+    if open.is_deleted || name.as_encoded_bytes().starts_with(b".nfs") {
         return Ok(Naming::Deleted);
     }
-    match rustix::fs::stat(&open.link) {
-        Ok(stat) if stat.st_ino == open.stat.st_ino => Ok(Naming::Named),
+    match rustix::fs::stat(open.link()) {
+        Ok(stat) if stat.st_ino == open.identity.1 => Ok(Naming::Named),
         _ if !open.writes() => Ok(Naming::Deleted),
-        _ => Err(open.refusal(format_args!("{}, a file that now goes by an unknown name", open.link.display()))),
+        _ => Err(open.refusal(format_args!("{}, a file that now goes by an unknown name", open.link().display()))),
     }
 }
 
@@ -217,8 +241,8 @@ fn refuse_if_inaccessible(open: &Open) -> Result<(), Error> {
     let mut access = Access::empty();
     access.set(Access::READ_OK, open.reads());
     access.set(Access::WRITE_OK, open.writes());
-    rustix::fs::accessat(CWD, &open.link, access, AtFlags::empty())
-        .context(|| format!("save {}, because a resume could not open it again", open.link.display()))
+    rustix::fs::accessat(CWD, open.link(), access, AtFlags::empty())
+        .context(|| format!("save {}, because a resume could not open it again", open.link().display()))
 }
 
 impl SavedFile {
@@ -226,9 +250,58 @@ impl SavedFile {
         self.path.as_ref()
     }
 
-    pub fn descriptor_if(&self, inode: u64, path: &Path) -> Option<RawFd> {
-        let is_it = self.status.inode == inode && [path, table::without_deleted_mark(path)].contains(&self.path());
-        self.holder.descriptor.filter(|_| is_it)
+    /// On overlayfs and btrfs, a mapping and a descriptor show different devices for one file.
+    pub fn is(&self, (device, inode): Identity, path: &Path) -> bool {
+        self.holder.identity.1 == inode && (self.holder.identity.0 == device || self.path() == path)
+    }
+
+    pub fn if_open(&self) -> Option<(u64, OsString)> {
+        self.holder.descriptor.map(|_| (self.status.inode, self.path.clone()))
+    }
+
+    /// Whether another rank saves it.
+    pub fn is_borrowed(&self) -> bool {
+        self.share.is_some_and(|share| share.is_borrowed)
+    }
+
+    /// An object of `shm_open` or `sem_open`, which is as much the program's state as its memory is.
+    pub fn is_named_memory(&self) -> bool {
+        self.naming == Naming::Named
+            && self.usage == Usage::InPlace
+            && self.path().parent() == Some(MEMORY_FOLDER.as_ref())
+    }
+
+    pub fn note_view(&mut self, view: &FileView) -> Result<(), Error> {
+        const FUTURE_WRITES: u32 = libc::F_SEAL_FUTURE_WRITE as u32;
+        let is_huge = || rustix::fs::statfs(self.path()).is_ok_and(|status| status.f_type == libc::HUGETLBFS_MAGIC);
+        let obstacle = match self.naming {
+            Naming::Memory { seals } if view.may_write && seals & FUTURE_WRITES != 0 => Some("is sealed against that"),
+            Naming::Named if view.may_write && is_huge() => Some("lies on hugetlbfs"),
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            let path = self.path().display();
+            return Err(Error::Refused(format!("the mapping of {path} could not be made again, since it {obstacle}")));
+        }
+        if view.may_write {
+            self.usage = Usage::InPlace;
+        }
+        if self.naming == Naming::Mapped {
+            self.status.length = self.status.length.max(view.span.end);
+        }
+        self.holder.spans.push(view.span.clone());
+        Ok(())
+    }
+
+    /// Other ranks may have written to it since it was first seen.
+    fn measure_again(&mut self) -> io::Result<()> {
+        self.status = match self.holder.descriptor {
+            Some(number) => Status::of(table::borrow(number))?,
+            None => {
+                Status::of(rustix::fs::open(self.path(), OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty())?)?
+            }
+        };
+        Ok(())
     }
 
     /// `None` if it cannot be read, or only by opening and closing it, which would drop the program's lock.
@@ -250,9 +323,10 @@ impl SavedFile {
         attachments: &mut Vec<Attachment>,
         warnings: &mut Vec<String>,
     ) -> Result<(), Error> {
-        if std::mem::replace(&mut self.holder.is_recorded, true) {
+        if self.naming == Naming::Mapped || self.is_borrowed() {
             return Ok(());
         }
+        self.measure_again().context(|| format!("inspect {}", self.path().display()))?;
         self.temporary = temporary;
         let (path, length) = (Path::new(&self.path).display(), self.status.length);
         let Some(source) = self.source() else {
@@ -272,7 +346,7 @@ impl SavedFile {
             Usage::Appended => temporary || length <= SMALL_LOG_BYTES,
             Usage::Sequential | Usage::InPlace => true,
         };
-        if self.naming != Naming::Named || (is_worth_a_copy && length <= rollback_limit) {
+        if self.naming != Naming::Named || self.is_named_memory() || (is_worth_a_copy && length <= rollback_limit) {
             self.copy = Some(attachments.len());
             attachments.push(Attachment { length, source });
         } else if self.usage == Usage::InPlace || temporary {
@@ -287,7 +361,7 @@ impl SavedFile {
 
     /// The program is running again, and may have closed the file or used its number for another.
     pub fn sync(&self) -> Result<(), Error> {
-        if self.usage == Usage::Read || self.copy.is_some() {
+        if self.usage == Usage::Read || self.copy.is_some() || self.naming != Naming::Named || self.is_borrowed() {
             return Ok(());
         }
         let is_still_it =

@@ -3,14 +3,13 @@
 //! A path means the same at a resume, with one exception: if the directory in which the job was launched is gone, the
 //! one in which it is resumed takes its place.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Error};
@@ -23,12 +22,17 @@ pub struct Folders {
     launch: Option<OsString>,
     /// The folders that the program's environment names. It keeps that environment for life.
     temporary: Vec<OsString>,
-    working: Vec<u8>,
-    umask: u32,
 }
 
-fn working_directory() -> io::Result<OsString> {
+pub fn working_directory() -> io::Result<OsString> {
     Ok(OsString::from_vec(rustix::process::getcwd(Vec::new())?.into_bytes()))
+}
+
+/// umask(2) cannot be read without being set, and MPI's threads may be creating files.
+pub fn umask() -> Result<u32, Error> {
+    let status = crate::sys::read_text("/proc/thread-self/status").context(|| "read the umask".into())?;
+    let umask = crate::sys::field(&status, "Umask:").and_then(|umask| u32::from_str_radix(umask, 8).ok());
+    umask.ok_or_else(|| Error::Refused("this kernel does not show the umask in /proc".into()))
 }
 
 pub fn create_private(folder: &Path) -> io::Result<()> {
@@ -36,12 +40,12 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
 }
 
 impl Folders {
-    pub const NONE: Self = Self { launch: None, temporary: Vec::new(), working: Vec::new(), umask: 0 };
+    pub const NONE: Self = Self { launch: None, temporary: Vec::new() };
 
     pub fn at_launch() -> Self {
         let named = TEMPORARY_VARIABLES.iter().filter_map(std::env::var_os);
         let temporary = named.filter_map(|folder| std::fs::canonicalize(folder).ok()).map(Into::into).collect();
-        Self { launch: working_directory().ok(), temporary, ..Self::NONE }
+        Self { launch: working_directory().ok(), temporary }
     }
 
     /// If the launch directory moved, the working directory has followed it.
@@ -53,39 +57,24 @@ impl Folders {
         folders
     }
 
-    pub fn with_present_state(&self) -> Result<Self, Error> {
-        let working = working_directory().context(|| "save the working directory".into())?;
-        // umask(2) cannot be read without being set, and MPI's threads may be creating files.
-        let status = std::fs::read("/proc/thread-self/status").context(|| "read the umask".into())?;
-        let umask = String::from_utf8_lossy(&status)
-            .lines()
-            .find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok())
-            .ok_or_else(|| Error::Refused("this kernel does not show the umask in /proc".into()))?;
-        Ok(Self { working: working.into_vec(), umask, ..self.clone() })
-    }
-
-    fn working(&self) -> &Path {
-        OsStr::from_bytes(&self.working).as_ref()
-    }
-
     pub fn is_temporary(&self, path: &Path) -> bool {
         SYSTEM_TEMPORARY.iter().any(|folder| path.starts_with(folder))
             || self.temporary.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Call in the restorer, before it creates a folder or changes directory.
-    pub fn places(&self) -> Places<'_> {
-        let gone = self.launch.as_deref().map(Path::new).filter(|launch| !launch.is_dir());
-        Places { folders: self, moved: gone.zip(working_directory().ok().map(PathBuf::from)) }
+    pub fn places(&self) -> Places {
+        let gone = self.launch.clone().map(PathBuf::from).filter(|launch| !launch.is_dir());
+        Places { folders: self.clone(), moved: gone.zip(working_directory().ok().map(PathBuf::from)) }
     }
 }
 
-pub struct Places<'a> {
-    folders: &'a Folders,
-    moved: Option<(&'a Path, PathBuf)>,
+pub struct Places {
+    folders: Folders,
+    moved: Option<(PathBuf, PathBuf)>,
 }
 
-impl Places<'_> {
+impl Places {
     pub fn now(&self, saved: impl AsRef<Path>) -> PathBuf {
         let saved = saved.as_ref();
         let moved = self.moved.as_ref().and_then(|(from, to)| Some(to.join(saved.strip_prefix(from).ok()?)));
@@ -107,20 +96,12 @@ impl Places<'_> {
         Ok(folder)
     }
 
-    pub fn check(&self) -> Result<(), Error> {
-        self.check_folder(self.folders.working(), "the program's working directory")
-    }
-
-    pub fn enter(&self, warnings: &mut Vec<String>) -> Result<(), Error> {
+    pub fn provide_temporary_folders(&self, warnings: &mut Vec<String>) {
         if let Some((from, to)) = &self.moved {
             warnings.push(format!("{} is gone, so the job goes on in {}", from.display(), to.display()));
         }
         for folder in &self.folders.temporary {
             warnings.extend(self.provide_folder(folder.as_ref()).err().map(|error| error.to_string()));
         }
-        let working = self.provide_folder(self.folders.working())?;
-        std::env::set_current_dir(&working).context(|| format!("enter the working directory {}", working.display()))?;
-        rustix::process::umask(Mode::from_raw_mode(self.folders.umask));
-        Ok(())
     }
 }

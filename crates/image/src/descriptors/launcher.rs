@@ -6,47 +6,70 @@
 use std::os::fd::{IntoRawFd, RawFd};
 
 use rustix::fs::{FileType, inotify};
+use serde::{Deserialize, Serialize};
 
+use super::census::Open;
 use super::folders::Folders;
-use super::table::{self, Identity, Open};
-use super::{Error, Slot, Target, children, pipe};
+use super::table::{self, Identity};
+use super::{Error, Slot, Target};
 
 /// The watch stays clear of the low numbers, which programs expect to get.
 const WATCH_NUMBER: RawFd = 200;
 
 pub struct Inherited {
     streams: Vec<Stream>,
-    input: InputWatch,
+    input: Option<InputWatch>,
     /// Whether this launcher can send this process any input.
     gets_input: bool,
-    pub children: Vec<i32>,
     pub folders: Folders,
 }
 
-struct Stream {
+/// A descriptor that the launcher handed down.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stream {
     number: RawFd,
     /// The number under which a launcher hands it down.
     origin: RawFd,
     identity: Identity,
     offset: u64,
+    /// A regular file or a device, which can be opened again by its name.
+    has_name: bool,
+}
+
+impl Stream {
+    fn at(number: RawFd, origin: RawFd) -> Option<(Self, FileType)> {
+        let stat = rustix::fs::fstat(table::borrow(number)).ok()?;
+        let (kind, offset) =
+            (FileType::from_raw_mode(stat.st_mode), rustix::fs::tell(table::borrow(number)).unwrap_or(0));
+        let has_name = kind == FileType::RegularFile || stat.st_rdev == rustix::fs::makedev(1, 3);
+        Some((Self { number, origin, identity: (stat.st_dev, stat.st_ino), offset, has_name }, kind))
+    }
+
+    /// Those that this process would hand on through `exec`.
+    pub fn all() -> Vec<Self> {
+        let is_handed_on =
+            |&number: &RawFd| rustix::io::fcntl_getfd(table::borrow(number)).is_ok_and(|it| it.is_empty());
+        let numbers = table::numbers().unwrap_or_default().into_iter().filter(is_handed_on);
+        numbers.filter_map(|number| Some(Self::at(number, number)?.0)).collect()
+    }
+}
+
+/// What one process's watch knows of a pipe.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct InputReport {
+    pipe: Identity,
+    was_read: bool,
 }
 
 /// A pipe has no offset, so an inotify watch tells whether standard input was ever read.
-#[derive(Clone, Copy, PartialEq)]
-enum InputWatch {
-    NotNeeded,
-    Watching(RawFd),
-    Failed,
+#[derive(Clone, Copy)]
+struct InputWatch {
+    number: RawFd,
+    pipe: Identity,
 }
 
 impl Inherited {
-    pub const NOTHING: Self = Self {
-        streams: Vec::new(),
-        input: InputWatch::NotNeeded,
-        gets_input: true,
-        children: Vec::new(),
-        folders: Folders::NONE,
-    };
+    pub const NOTHING: Self = Self { streams: Vec::new(), input: None, gets_input: true, folders: Folders::NONE };
 
     pub fn at_launch() -> Self {
         // Hydra gives the other ranks a pipe that it never writes to, and a user has only 128 inotify instances.
@@ -56,46 +79,76 @@ impl Inherited {
     }
 
     /// The old watch is not closed: it went with the old process.
-    pub(super) fn after_resume(&self, slots: &[Slot]) -> Self {
-        let origin = |number| match slots.binary_search_by_key(&number, |slot| slot.number).map(|at| &slots[at].target)
-        {
-            Ok(Target::Launcher(origin)) => Some(*origin),
-            Ok(Target::Own(_) | Target::DuplicateOf(_)) => None,
+    pub(super) fn after_resume(&self, slots: &[Slot], launchers: &[Stream], watches_input: bool) -> Self {
+        let origin = |number| match slots.binary_search_by_key(&number, |slot| slot.number).map(|at| slots[at].target) {
+            Ok(Target::Launcher(origin)) => Some(origin),
+            Ok(Target::Own(_)) => None,
             Ok(Target::Closed) | Err(_) => Some(number),
         };
-        Self::note(origin, self.gets_input, self.folders.after_resume())
+        let mut noted = Self::note(origin, self.gets_input && watches_input, self.folders.after_resume());
+        // A child can hold a stream that this process has replaced.
+        noted.streams.extend(launchers);
+        noted
     }
 
     fn note(origin: impl Fn(RawFd) -> Option<RawFd>, gets_input: bool, folders: Folders) -> Self {
-        let mut noted = Self { gets_input, folders, children: children::pids(), ..Self::NOTHING };
+        let mut noted = Self { gets_input, folders, ..Self::NOTHING };
         // Without /proc nothing is noted, and the first checkpoint says what is wrong.
         for number in table::numbers().unwrap_or_default() {
-            let (Some(origin), Ok(stat)) = (origin(number), rustix::fs::fstat(table::borrow(number))) else { continue };
-            let offset = rustix::fs::tell(table::borrow(number)).unwrap_or(0);
-            noted.streams.push(Stream { number, origin, identity: (stat.st_dev, stat.st_ino), offset });
-            let flows = matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket);
-            if origin == libc::STDIN_FILENO && flows && gets_input && noted.input == InputWatch::NotNeeded {
-                noted.input = watch(number).map_or(InputWatch::Failed, InputWatch::Watching);
+            let Some((stream, kind)) = origin(number).and_then(|origin| Stream::at(number, origin)) else { continue };
+            noted.streams.push(stream);
+            let flows = matches!(kind, FileType::Fifo | FileType::Socket);
+            if stream.origin == libc::STDIN_FILENO && flows && gets_input && noted.input.is_none() {
+                noted.input = watch(number).ok().map(|number| InputWatch { number, pipe: stream.identity });
             }
         }
         noted
     }
 
+    pub fn correct(&mut self, launchers: &[Stream], is_script_saved: bool) {
+        self.streams.retain_mut(|stream| {
+            let same_object = || launchers.iter().filter(|other| other.identity == stream.identity);
+            let original = same_object().find(|other| other.number == stream.number).or_else(|| same_object().next());
+            // Anyone can open /dev/null.
+            let is_null = table::link(stream.number).is_ok_and(|link| link.as_os_str() == "/dev/null");
+            match original.filter(|original| original.number == stream.number || !is_null) {
+                Some(original) => *stream = Stream { number: stream.number, ..*original },
+                None if is_script_saved || stream.has_name => return false,
+                None => {}
+            }
+            true
+        });
+        if is_script_saved {
+            self.streams.extend(launchers);
+        }
+    }
+
     pub fn close_watch(&mut self) {
-        if let InputWatch::Watching(number) = std::mem::replace(&mut self.input, InputWatch::NotNeeded) {
-            table::close(number);
+        if let Some(watch) = self.input.take() {
+            table::close(watch.number);
         }
     }
 
     pub fn is_watch(&self, number: RawFd) -> bool {
         // A program may close every descriptor, and then get this number for something else.
-        self.input == InputWatch::Watching(number)
-            && std::fs::read_link(table::proc_path(number)).is_ok_and(|link| link.as_os_str() == "anon_inode:inotify")
+        self.input.is_some_and(|watch| watch.number == number)
+            && table::link(number).is_ok_and(|link| link.as_os_str() == "anon_inode:inotify")
+    }
+
+    pub fn report_input(&self) -> Option<InputReport> {
+        let watch = self.input.filter(|watch| self.is_watch(watch.number))?;
+        let was_read = rustix::io::ioctl_fionread(table::borrow(watch.number)).is_ok_and(|count| count > 0);
+        Some(InputReport { pipe: watch.pipe, was_read })
     }
 
     /// The launcher's number for this descriptor, or `None` if it has to be saved as the program's.
-    pub fn origin(&self, open: &Open, warnings: &mut Vec<String>) -> Result<Option<RawFd>, Error> {
-        let same_object = || self.streams.iter().filter(|stream| stream.identity == open.identity());
+    pub fn origin(
+        &self,
+        open: &Open,
+        inputs: &[InputReport],
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<RawFd>, Error> {
+        let same_object = || self.streams.iter().filter(|stream| stream.identity == open.identity);
         let in_place = same_object().find(|stream| stream.number == open.number);
         // All event descriptors share one inode, and anyone can open /dev/null: neither shows a duplicate.
         let shows_duplicate = !open.is_stateless_device()
@@ -108,22 +161,24 @@ impl Inherited {
         let is_stdin = stream.origin == libc::STDIN_FILENO;
         let is_taken_over = match open.file_type() {
             FileType::RegularFile if is_stdin || !open.writes() => in_place.is_none() || open.offset != stream.offset,
-            FileType::Fifo | FileType::Socket if is_stdin && open.reads() => self.has_read_input(open, warnings)?,
+            FileType::Fifo | FileType::Socket if is_stdin && open.reads() => {
+                self.has_read_input(open, inputs, warnings)?
+            }
             // The program opened /dev/fd/N, as with the shell's <(command).
-            FileType::Fifo => open.reads() && in_place.is_none(),
+            FileType::Fifo => open.reads() && in_place.is_none() && open.is_leaders(),
             _ => false,
         };
         Ok((!is_taken_over).then_some(stream.origin))
     }
 
     /// Whether the program has read from standard input. If so, all the rest has to be in the pipe by now.
-    fn has_read_input(&self, open: &Open, warnings: &mut Vec<String>) -> Result<bool, Error> {
-        let has_bytes = |number| rustix::io::ioctl_fionread(table::borrow(number)).is_ok_and(|count| count > 0);
-        let is_complete = open.file_type() == FileType::Fifo && pipe::other_end_is_closed(open);
-        let was_read = match self.input {
-            InputWatch::NotNeeded => false,
-            InputWatch::Watching(number) if self.is_watch(number) => has_bytes(number),
-            _ if is_complete || has_bytes(open.number) => true,
+    fn has_read_input(&self, open: &Open, inputs: &[InputReport], warnings: &mut Vec<String>) -> Result<bool, Error> {
+        let is_complete = open.file_type() == FileType::Fifo && open.is_hung_up;
+        let was_read = match inputs.iter().filter(|input| input.pipe == open.identity).map(|input| input.was_read).max()
+        {
+            Some(was_read) => was_read,
+            None if !self.gets_input => false,
+            None if is_complete || open.has_bytes => true,
             _ => {
                 warnings.push(
                     "cannot tell whether the program has read from standard input (inotify is not available); \

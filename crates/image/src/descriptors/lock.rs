@@ -4,7 +4,8 @@ use std::os::fd::RawFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::table::{self, Open};
+use super::census::Open;
+use super::table;
 use super::{Context, Error};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ enum Kind {
 
 impl Lock {
     pub fn all_of(open: &Open) -> Result<Vec<Self>, Error> {
-        let refusal = || open.refusal(format_args!("a lease on {}", open.link.display()));
+        let refusal = || open.refusal(format_args!("a lease on {}", open.link().display()));
         open.fields("lock").map(|line| Self::parse(line).ok_or_else(refusal)).collect()
     }
 

@@ -1,23 +1,27 @@
-//! The descriptor table, the working directory and the files behind them.
+//! The descriptor tables of a family of processes, their working directories, and the files behind them.
 //!
 //! Each open descriptor is the launcher's (the next launcher supplies it), the program's (it is saved), or a reason to
 //! refuse the checkpoint. Capturing changes nothing that the program can see, and uses nothing of libc that locks.
 
 mod attachment;
-mod children;
+mod capture;
+mod census;
 mod description;
 mod event;
 mod file;
 mod folders;
 mod launcher;
+mod listener;
 mod lock;
 mod pipe;
-mod restore;
+mod placing;
+mod rebuilding;
 mod rollback;
+mod sharing;
 mod socket;
 mod table;
 
-use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
@@ -26,16 +30,26 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde::{Deserialize, Serialize};
 
 pub use attachment::Attachment;
+pub use capture::{Borrowed, Family, Rules, capture};
+pub use census::{Answer, Census, Question};
 use description::{Description, Objects};
 use folders::Folders;
 use launcher::Inherited;
-use table::Open;
+pub use launcher::Stream;
+use lock::Lock;
+pub use placing::Supplies;
+pub use rebuilding::Rebuilding;
+pub use sharing::{FileView, Holding};
+pub use table::RaisedLimit;
 
 /// Display it only after the thaw: the text of an `errno` comes from libc.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Refused(String),
+    /// A refusal whose cause may be gone in a moment.
+    #[error("{0}")]
+    Passing(String),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
 }
@@ -56,12 +70,25 @@ pub type ReadAttachment<'a> = dyn FnMut(usize, &mut dyn Write) -> io::Result<()>
 /// Holds no open descriptor, so the copy in a restored process is safe to drop.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Descriptors {
-    /// In ascending order, so a duplicate follows its original.
-    slots: Vec<Slot>,
+    /// For each process, the leader first.
+    tables: Vec<Table>,
+    descriptions: Vec<Description>,
     objects: Objects,
     folders: Folders,
     attachments: Vec<Attachment>,
     warnings: Vec<String>,
+}
+
+/// What one process has of its own.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Table {
+    /// In ascending order.
+    slots: Vec<Slot>,
+    locks: Vec<(RawFd, Lock)>,
+    /// The timers of which it has the first descriptor.
+    timers: Vec<(RawFd, event::Timer)>,
+    working: OsString,
+    umask: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,12 +98,12 @@ struct Slot {
     target: Target,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 enum Target {
     /// Whatever the launcher hands down under this number.
     Launcher(RawFd),
-    DuplicateOf(RawFd),
-    Own(Description),
+    /// This one of the descriptions.
+    Own(usize),
     /// A standard stream that the program closed.
     Closed,
 }
@@ -93,6 +120,12 @@ pub fn note_inherited() {
     let mut inherited = locked(&INHERITED);
     inherited.close_watch();
     *inherited = Inherited::at_launch();
+}
+
+/// Corrects [`note_inherited`] with what the launcher handed to the script that started this process. The files that
+/// the script opened are the program's. If it `is_saved` too, so is all else that it opened.
+pub fn note_script(launchers: &[Stream], is_saved: bool) {
+    locked(&INHERITED).correct(launchers, is_saved);
 }
 
 /// Gives the roll-back of an open file to one that the program writes through a descriptor that is not saved.
@@ -114,56 +147,9 @@ fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
-/// Records every descriptor but `exclude`. The program's threads must be frozen.
-pub fn capture(exclude: &[RawFd], rollback_limit: u64) -> Result<Descriptors, Error> {
-    let inherited = locked(&INHERITED);
-    children::refuse_live(&inherited.children)?;
-    let mut saved = Descriptors { folders: inherited.folders.with_present_state()?, ..Descriptors::default() };
-
-    let numbers = table::numbers().context(|| "list the open descriptors".into())?;
-    let mut own = Vec::new();
-    for &number in &numbers {
-        if exclude.contains(&number) || inherited.is_watch(number) {
-            continue;
-        }
-        let open = Open::inspect(number).context(|| format!("inspect descriptor {number}"))?;
-        match inherited.origin(&open, &mut saved.warnings)? {
-            Some(origin) if origin == number && number > libc::STDERR_FILENO => {}
-            Some(origin) => saved.slots.push(open.slot(Target::Launcher(origin))),
-            None => own.push(open),
-        }
-    }
-    saved.add_own(&own)?;
-    for number in (0..=libc::STDERR_FILENO).filter(|number| !numbers.contains(number)) {
-        saved.slots.push(Slot { number, close_on_exec: false, target: Target::Closed });
-    }
-    saved.slots.sort_unstable_by_key(|slot| slot.number);
-
-    for path in locked(&WATCHED).iter() {
-        saved.objects.files.add_written_elsewhere(path)?;
-    }
-    saved.record_contents(rollback_limit)?;
-    Ok(saved)
-}
-
 impl Descriptors {
-    fn add_own(&mut self, own: &[Open]) -> Result<(), Error> {
-        let mut originals: HashMap<_, Vec<&Open>, table::FixedHasher> = HashMap::default();
-        for open in own {
-            let alike = originals.entry((open.identity(), open.flags, open.offset)).or_default();
-            let target = match table::find_original(open, alike) {
-                Some(original) => Target::DuplicateOf(original),
-                None => {
-                    alike.push(open);
-                    Target::Own(self.objects.describe(open, own)?)
-                }
-            };
-            self.slots.push(open.slot(target));
-        }
-        Ok(())
-    }
-
-    fn record_contents(&mut self, rollback_limit: u64) -> Result<(), Error> {
+    /// Measures the files and decides on copies, once no rank changes them any more.
+    pub fn record_contents(&mut self, rollback_limit: u64) -> Result<(), Error> {
         for file in self.objects.files.iter_mut() {
             let temporary = self.folders.is_temporary(file.path());
             file.record_contents(rollback_limit, temporary, &mut self.attachments, &mut self.warnings)?;
@@ -171,16 +157,9 @@ impl Descriptors {
         Ok(())
     }
 
-    /// Gives a file that the program has mapped shared and writable the same roll-back as an open one.
-    pub fn include_mapped_file(&mut self, path: &Path, rollback_limit: u64) -> Result<(), Error> {
-        self.objects.files.add_written_elsewhere(path)?;
-        self.record_contents(rollback_limit)
-    }
-
-    /// The program's descriptor for a regular file, so that a mapping of a deleted file or memfd can be made from it.
-    /// `path` is as `/proc` shows it, with or without ` (deleted)`.
-    pub fn descriptor_of(&self, inode: u64, path: &Path) -> Option<RawFd> {
-        self.objects.files.iter().find_map(|file| file.descriptor_if(inode, path))
+    /// The inode and path of each regular file that a process has open.
+    pub fn open_files(&self) -> Vec<(u64, OsString)> {
+        self.objects.files.iter().filter_map(file::SavedFile::if_open).collect()
     }
 
     /// What must be copied into the data file before the thaw.
@@ -192,29 +171,53 @@ impl Descriptors {
         &self.warnings
     }
 
+    #[cfg(test)]
+    pub fn with_one_table() -> Self {
+        Self { tables: vec![Table::default()], ..Self::default() }
+    }
+
+    pub fn tables(&self) -> &[Table] {
+        &self.tables
+    }
+
+    /// Whether every number that refers to another part is within that part.
+    pub fn is_consistent(&self, mapped: impl IntoIterator<Item = usize>) -> bool {
+        let slots = self.tables.iter().flat_map(|table| &table.slots);
+        slots.filter_map(Slot::description).chain(mapped).all(|index| index < self.descriptions.len())
+            && self.descriptions.iter().all(|it| it.is_consistent(&self.objects, self.tables.len()))
+    }
+
     /// After the thaw, before the checkpoint counts as durable: syncs the files that the program was writing, or a
     /// power cut could leave them shorter than the checkpoint remembers.
     pub fn sync_files(&self) -> Result<(), Error> {
         self.objects.files.iter().try_for_each(file::SavedFile::sync)
     }
+}
 
-    /// In the restored process, on the value that `capture` returned, once the restorer's descriptors are closed and
-    /// before the engine boots: takes file locks again and notes the new launcher's descriptors.
-    pub fn resumed(&self) -> Result<(), Error> {
+impl Slot {
+    fn description(&self) -> Option<usize> {
+        if let Target::Own(index) = self.target { Some(index) } else { None }
+    }
+}
+
+impl Table {
+    /// In the restored process, once the restorer's descriptors are closed and before the engine boots: takes file
+    /// locks again and notes the new launcher's descriptors. `launchers` are those that the restorer began with.
+    pub fn resumed(&self, launchers: &[Stream], watches_input: bool) -> Result<(), Error> {
         let mut inherited = locked(&INHERITED);
-        *inherited = inherited.after_resume(&self.slots);
+        *inherited = inherited.after_resume(&self.slots, launchers, watches_input);
         // Closing any descriptor of a file drops the process's record locks on it, and the restorer closed some.
         self.take_locks()
     }
 
-    fn descriptions(&self) -> impl Iterator<Item = (RawFd, &Description)> {
-        self.slots.iter().filter_map(|slot| match &slot.target {
-            Target::Own(description) => Some((slot.number, description)),
-            _ => None,
-        })
+    /// Once the process's clocks run again, or a timer would seem to go off early.
+    pub fn start_timers(&self) -> Result<(), Error> {
+        self.timers
+            .iter()
+            .try_for_each(|(number, timer)| timer.start(*number).context(|| format!("start the timer {number}")))
     }
 
     fn take_locks(&self) -> Result<(), Error> {
-        self.descriptions().try_for_each(|(number, description)| description.take_locks(number))
+        self.locks.iter().try_for_each(|(number, lock)| lock.take(*number))
     }
 }

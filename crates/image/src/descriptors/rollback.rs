@@ -43,7 +43,13 @@ const NOT_UNDONE: &str = "was written after the checkpoint, which has no copy of
 
 impl SavedFile {
     pub fn check(&self, places: &Places) -> Result<(), Error> {
-        self.plan(&places.now(self.path())).map(drop)
+        if self.is_borrowed() { Ok(()) } else { self.plan(&places.now(self.path())).map(drop) }
+    }
+
+    /// For a file that another rank has rolled back.
+    pub fn open_handle(&self, places: &Places) -> Result<OwnedFd, Error> {
+        let path = places.now(self.path());
+        open_handle(&path).context(|| format!("open {} again", path.display()))
     }
 
     fn plan(&self, path: &Path) -> Result<Plan, Error> {
@@ -55,7 +61,10 @@ impl SavedFile {
                 Some(_) => "move it away, and the resume will write it again from the checkpoint",
                 None => "put the old one back",
             };
-            Err(Error::Refused(format!("{}, which the program had open, {problem}; {remedy}", path.display())))
+            Err(Error::Refused(format!(
+                "{}, which the program had open or mapped, {problem}; {remedy}",
+                path.display()
+            )))
         };
         let action = || format!("inspect {}", path.display());
         let handle = match open_handle(path) {
@@ -65,6 +74,9 @@ impl SavedFile {
         };
         if !rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&handle).context(action)?.st_mode).is_file() {
             return refuse("is no longer a regular file");
+        }
+        if self.is_named_memory() && self.copy.is_some() {
+            return Ok(Plan::Rewrite);
         }
         let (then, now) = (self.status, Status::of(&handle).context(action)?);
         let same_inode = now.is_same_inode(&then);
@@ -118,8 +130,7 @@ impl SavedFile {
     ) -> Result<OwnedFd, Error> {
         let path = places.now(self.path());
         let mut fill = |file: &File| -> io::Result<()> {
-            let index = self.copy.ok_or(io::ErrorKind::InvalidData)?;
-            read_attachment(index, &mut SparseWriter { file, position: 0 })?;
+            self.copy.map_or(Ok(()), |index| read_attachment(index, &mut SparseWriter { file, position: 0 }))?;
             file.set_len(self.status.length)
         };
         let action = || format!("roll {} back", path.display());
@@ -134,9 +145,10 @@ impl SavedFile {
             }
             Plan::Rewrite => {
                 let file = File::open(&path).context(action)?;
-                let mut rewriter = Rewriter { path: &path, file, position: 0, is_writing: false, kept: None };
+                let is_kept = !self.is_named_memory();
+                let mut rewriter = Rewriter { path: &path, file, position: 0, is_writing: false, is_kept, kept: None };
                 self.copy.map_or(Ok(()), |index| read_attachment(index, &mut rewriter)).context(action)?;
-                let tail = cut(&path, self.status.length, !rewriter.is_writing).context(action)?;
+                let tail = cut(&path, self.status.length, is_kept && !rewriter.is_writing).context(action)?;
                 kept = rewriter.kept.or(tail);
             }
             Plan::Create => match Draft::beside(&path) {
@@ -158,8 +170,13 @@ impl SavedFile {
     }
 
     fn create_unnamed(&self, path: &Path, fill: &mut dyn FnMut(&File) -> io::Result<()>) -> io::Result<OwnedFd> {
-        if let Naming::Memory { seals } = self.naming {
-            let name = path.as_os_str().as_bytes().strip_prefix(b"/memfd:").unwrap_or_default();
+        let seals = match self.naming {
+            Naming::Memory { seals } => Some(seals),
+            Naming::Mapped => Some(0),
+            Naming::Named | Naming::Deleted => None,
+        };
+        if let Some(seals) = seals {
+            let name = path.as_os_str().as_bytes().strip_prefix(b"/memfd:").unwrap_or(b"shared memory");
             let file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
             fill(&file)?;
             rustix::fs::fcntl_add_seals(&file, SealFlags::from_bits_retain(seals))?;
@@ -295,6 +312,8 @@ struct Rewriter<'a> {
     file: File,
     position: u64,
     is_writing: bool,
+    /// Whether what it holds now is kept first.
+    is_kept: bool,
     kept: Option<PathBuf>,
 }
 
@@ -308,7 +327,7 @@ impl Write for Rewriter<'_> {
         };
         if !is_alike {
             if !self.is_writing {
-                self.kept = keep(self.path, 0, "crashed")?;
+                self.kept = if self.is_kept { keep(self.path, 0, "crashed")? } else { None };
                 self.file = File::options().read(true).write(true).open(self.path)?;
                 self.is_writing = true;
             }

@@ -1,4 +1,4 @@
-//! Socket pairs with no end in another process. Every other socket refuses the checkpoint, by its peer's address.
+//! Connected Unix sockets with no end outside the family. Every other socket refuses the checkpoint, by its address.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,7 +10,8 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType, netlink};
 use serde::{Deserialize, Serialize};
 
-use super::table::{self, Open};
+use super::census::Open;
+use super::table;
 use super::{Context, Error};
 
 // From linux/sock_diag.h and linux/unix_diag.h.
@@ -50,28 +51,35 @@ struct Diagnosis {
 impl SocketPair {
     /// The index in `pairs` of the pair of which `open` is an end, and which end.
     pub fn add(pairs: &mut Vec<Self>, open: &Open, own: &[Open]) -> Result<(usize, usize), Error> {
-        let is_it = |end: &Option<End>| end.as_ref().is_some_and(|end| end.inode == open.stat.st_ino);
+        let is_it = |end: &Option<End>| end.as_ref().is_some_and(|end| end.inode == open.identity.1);
         if let Some(found) =
             pairs.iter().enumerate().find_map(|(at, pair)| Some((at, pair.ends.iter().position(is_it)?)))
         {
             return Ok(found);
         }
-        if let Some(what) = describe_connection(open) {
-            return Err(open.refusal(what));
-        }
         let action = || format!("save the socket of descriptor {}", open.number);
+        let (name, kind) = (describe_connection(open), sockopt::socket_type(open.fd()).context(action)?);
+        let refusal = |unnamed: &str| match name.as_deref().unwrap_or(unnamed) {
+            what if sockopt::socket_acceptconn(open.fd()) == Ok(true) => open.refusal(what),
+            what => open.passing_refusal(what),
+        };
+        let is_unix = sockopt::socket_domain(open.fd()) == Ok(AddressFamily::UNIX);
+        // Anyone can send to a name.
+        if !is_unix || (name.is_some() && kind == SocketType::DGRAM) {
+            return Err(refusal("a socket"));
+        }
         let peer = match diagnose(open).context(action)?.peer {
-            None => return Err(open.refusal("a Unix socket that is not connected")),
-            Some(0) => None,
+            None => return Err(refusal("a Unix socket that is not connected")),
+            // A connection that has not been accepted has no inode at the other end either.
+            Some(0) if name.is_none() || open.is_hung_up => None,
             Some(inode) => {
-                let peer = own.iter().find(|peer| peer.identity() == (open.stat.st_dev, inode));
-                Some(peer.ok_or_else(|| open.refusal("a Unix socket to another process"))?)
+                let peer = own.iter().find(|peer| peer.identity == (open.identity.0, inode));
+                Some(peer.ok_or_else(|| refusal("a Unix socket to another process"))?)
             }
         };
         if [Some(open), peer].iter().flatten().any(|end| end.fields("scm_fds").any(|count| count != "0")) {
-            return Err(open.refusal("a socket pair with descriptors in flight"));
+            return Err(open.passing_refusal("a socket pair with descriptors in flight"));
         }
-        let kind = sockopt::socket_type(open.fd()).context(action)?;
         let capture = |end| End::capture(end, kind).context(action);
         pairs.push(Self { kind: kind.as_raw(), ends: [Some(capture(open)?), peer.map(capture).transpose()?] });
         Ok((pairs.len() - 1, 0))
@@ -108,6 +116,18 @@ impl SocketPair {
     }
 }
 
+/// A socket whose peer has gone: reading finds the end, and writing fails with `EPIPE`.
+pub fn disconnected() -> io::Result<OwnedFd> {
+    Ok(rustix::net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?.0)
+}
+
+/// Whether it or its peer is a Unix socket with this file name.
+pub fn is_named(socket: &OwnedFd, name: &str) -> bool {
+    let addresses = [rustix::net::getsockname(socket).ok(), rustix::net::getpeername(socket).ok().flatten()];
+    let mut addresses = addresses.into_iter().filter_map(|address| SocketAddrUnix::try_from(address?).ok());
+    addresses.any(|address| address.path_bytes().is_some_and(|path| path.ends_with(name.as_bytes())))
+}
+
 impl End {
     fn capture(open: &Open, kind: SocketType) -> io::Result<Self> {
         set_peek_offset(open, 0)?;
@@ -115,7 +135,7 @@ impl End {
         set_peek_offset(open, -1)?;
         let [receiving, sending] = TIMEOUTS.map(|which| sockopt::socket_timeout(open.fd(), which));
         Ok(Self {
-            inode: open.stat.st_ino,
+            inode: open.identity.1,
             unread: unread?,
             shut: diagnose(open)?.shut,
             send_buffer: sockopt::socket_send_buffer_size(open.fd())?,
@@ -179,8 +199,7 @@ fn diagnose(open: &Open) -> io::Result<Diagnosis> {
     )?;
     // A `nlmsghdr`, then a `unix_diag_req` for this inode in any state and with any cookie. Both are little-endian here.
     let kind_and_flags = u32::from(SOCK_DIAG_BY_FAMILY) | (libc::NLM_F_REQUEST as u32) << 16;
-    let request =
-        [40, kind_and_flags, 0, 0, libc::AF_UNIX as u32, !0, open.stat.st_ino as u32, UDIAG_SHOW_PEER, !0, !0];
+    let request = [40, kind_and_flags, 0, 0, libc::AF_UNIX as u32, !0, open.identity.1 as u32, UDIAG_SHOW_PEER, !0, !0];
     rustix::io::write(&kernel, request.map(u32::to_le_bytes).as_flattened())?;
     let mut reply = [0; 256];
     let length = rustix::io::read(&kernel, &mut reply)?;

@@ -1,4 +1,4 @@
-//! Descriptors by number: listing, inspecting and moving them.
+//! Descriptors by number: listing and moving them.
 //!
 //! The numbers belong to the program, so nothing here closes one unless its name says so.
 
@@ -9,10 +9,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Dir, FileType, Mode, OFlags, Stat};
-use rustix::io::FdFlags;
-
-use super::{Slot, Target};
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::process::{Resource, Rlimit};
 
 /// The default hasher seeds itself through libc.
 pub type FixedHasher = BuildHasherDefault<DefaultHasher>;
@@ -50,13 +48,18 @@ pub fn proc_path(number: RawFd) -> PathBuf {
     format!("/proc/thread-self/fd/{number}").into()
 }
 
+pub fn link(number: RawFd) -> io::Result<PathBuf> {
+    let link = rustix::fs::readlink(proc_path(number), Vec::new())?;
+    Ok(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(link.into_bytes()).into())
+}
+
 /// A new open file description of the same object, even if it has no name.
 pub fn reopen(number: RawFd, flags: OFlags) -> io::Result<File> {
     Ok(rustix::fs::open(proc_path(number), flags.difference(OFlags::NOFOLLOW) | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
 /// The entries of a directory whose names are numbers, and the descriptor through which they were read.
-pub fn numeric_entries(directory: &str) -> io::Result<(Vec<i32>, RawFd)> {
+fn numeric_entries(directory: &str) -> io::Result<(Vec<i32>, RawFd)> {
     let directory = rustix::fs::open(directory, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
     let own = directory.as_raw_fd();
     let mut numbers = Vec::new();
@@ -71,93 +74,6 @@ pub fn numbers() -> io::Result<Vec<RawFd>> {
     let (mut numbers, own) = numeric_entries("/proc/thread-self/fd")?;
     numbers.retain(|number| *number != own);
     Ok(numbers)
-}
-
-/// One open descriptor, as the kernel shows it.
-pub struct Open {
-    pub number: RawFd,
-    pub stat: Stat,
-    pub flags: OFlags,
-    pub offset: u64,
-    pub link: PathBuf,
-    close_on_exec: bool,
-    information: String,
-}
-
-impl Open {
-    pub fn inspect(number: RawFd) -> io::Result<Self> {
-        let information = std::fs::read(format!("/proc/thread-self/fdinfo/{number}"))?;
-        let mut open = Self {
-            number,
-            stat: rustix::fs::fstat(borrow(number))?,
-            flags: rustix::fs::fcntl_getfl(borrow(number))?,
-            offset: 0,
-            link: std::fs::read_link(proc_path(number))?,
-            close_on_exec: rustix::io::fcntl_getfd(borrow(number))?.contains(FdFlags::CLOEXEC),
-            information: String::from_utf8_lossy(&information).into_owned(),
-        };
-        let offset = open.fields("pos").next().and_then(|text| text.parse().ok());
-        open.offset = offset.unwrap_or(0);
-        Ok(open)
-    }
-
-    /// The values of the lines `name: value` in `/proc/PID/fdinfo`.
-    pub fn fields<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.information.lines().filter_map(move |line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
-    }
-
-    pub fn fd(&self) -> BorrowedFd<'static> {
-        borrow(self.number)
-    }
-
-    pub fn identity(&self) -> Identity {
-        (self.stat.st_dev, self.stat.st_ino)
-    }
-
-    pub fn file_type(&self) -> FileType {
-        FileType::from_raw_mode(self.stat.st_mode)
-    }
-
-    pub fn reads(&self) -> bool {
-        !self.flags.intersects(OFlags::WRONLY | OFlags::PATH)
-    }
-
-    pub fn writes(&self) -> bool {
-        self.flags.intersects(OFlags::WRONLY | OFlags::RDWR)
-    }
-
-    /// `/dev/null`, `zero`, `full`, `random` or `urandom`: one opening is as good as another.
-    pub fn is_stateless_device(&self) -> bool {
-        self.file_type() == FileType::CharacterDevice
-            && rustix::fs::major(self.stat.st_rdev) == 1
-            && matches!(rustix::fs::minor(self.stat.st_rdev), 3 | 5 | 7 | 8 | 9)
-    }
-
-    pub fn link_starts_with(&self, prefix: &str) -> bool {
-        self.link.as_os_str().as_encoded_bytes().starts_with(prefix.as_bytes())
-    }
-
-    pub(super) fn slot(&self, target: Target) -> Slot {
-        Slot { number: self.number, close_on_exec: self.close_on_exec, target }
-    }
-
-    pub fn refusal(&self, what: impl std::fmt::Display) -> super::Error {
-        super::Error::Refused(format!("descriptor {} is {what}, which cannot be saved", self.number))
-    }
-}
-
-/// Which of `alike`, descriptors with the inode, flags and offset of `open`, shares its open file description.
-///
-/// `kcmp` is missing from many kernels and containers. A status flag belongs to the description, so flipping one for a
-/// moment tells the same.
-pub fn find_original(open: &Open, alike: &[&Open]) -> Option<RawFd> {
-    if alike.is_empty() {
-        return None;
-    }
-    rustix::fs::fcntl_setfl(open.fd(), open.flags ^ OFlags::NONBLOCK).ok()?;
-    let original = alike.iter().find(|other| rustix::fs::fcntl_getfl(other.fd()).is_ok_and(|now| now != other.flags));
-    rustix::fs::fcntl_setfl(open.fd(), open.flags).ok()?;
-    original.map(|original| original.number)
 }
 
 pub fn without_deleted_mark(link: &Path) -> &Path {
@@ -184,5 +100,30 @@ impl SpareNumbers {
             self.next += 1;
         }
         Ok(rustix::io::fcntl_dupfd_cloexec(source, self.next)?)
+    }
+}
+
+/// While it lives, a restorer may have as many descriptors as the hard limit allows.
+pub struct RaisedLimit(Rlimit);
+
+impl RaisedLimit {
+    pub fn new() -> Self {
+        let limit = rustix::process::getrlimit(Resource::Nofile);
+        // If it stays lower, the descriptor that does not fit is named.
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        Self(limit)
+    }
+
+    /// The limit stays raised if the former one would be tight for a program that has this number open.
+    pub fn leave_room_for(&mut self, number: RawFd) {
+        if self.0.current.is_some_and(|current| current <= 2 * number as u64) {
+            self.0.current = self.0.maximum;
+        }
+    }
+}
+
+impl Drop for RaisedLimit {
+    fn drop(&mut self) {
+        let _ = rustix::process::setrlimit(Resource::Nofile, self.0);
     }
 }

@@ -13,6 +13,9 @@ fn data_file(masks: &[u64]) -> (Vec<u8>, u64) {
         index.regions.push(crate::memory::survey::Area::anonymous(window..window + WINDOW).region);
         file.extend(plain);
     }
+    index.processes.push(Process { regions: masks.len(), ..Process::default() });
+    index.tree.members.push(Default::default());
+    index.descriptors = Descriptors::with_one_table();
     index.contents.sources.insert(1, file.len() as u64);
     let (tail, checksum) = index.encode();
     ([file, tail].concat(), checksum)

@@ -8,4 +8,5 @@ pub mod maps;
 pub mod pages;
 pub mod reapply;
 mod settings;
+pub mod shared;
 pub mod survey;

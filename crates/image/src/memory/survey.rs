@@ -1,18 +1,19 @@
 //! Decides for each mapping how it will come back, and which of its pages the image must hold for that.
 
+use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::{fs, iter};
 
 use rustix::fs::Access;
+use serde::{Deserialize, Serialize};
 
 use super::flags::{Flags, Inspector};
 use super::maps::{self, Mapping};
 use super::pages::Selection;
 use super::settings::Settings;
+use super::shared::{self, View, is_private, is_system_file};
 use crate::SharedMemory;
-use crate::descriptors::Descriptors;
 use crate::error::{Attempt, Error, Result};
 use crate::format::{Backing, Region};
 use crate::kept::Original;
@@ -34,9 +35,19 @@ impl Area {
     /// Whether a forked child sees it as it was at the fork.
     pub fn is_in_snapshots(&self) -> bool {
         !matches!(self.selection, Selection::All | Selection::Resident)
-            && !matches!(self.region.backing, Backing::Segment(_))
+            && !self.region.is_shared()
             && self.region.flags.survives_fork()
     }
+}
+
+/// What a process cannot tell by itself.
+#[derive(Serialize, Deserialize)]
+pub struct Guide {
+    pub views: Vec<View>,
+    /// The inode and path of each file that its family has open.
+    pub open_files: Vec<(u64, OsString)>,
+    /// The largest file that is kept, unless it is code or the system's.
+    pub copy_limit: u64,
 }
 
 #[derive(Default)]
@@ -50,12 +61,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(
-        excluded: &[Range<usize>],
-        shares: &[SharedMemory],
-        descriptors: &mut Descriptors,
-        copy_limit: u64,
-    ) -> Result<Self> {
+    pub fn take(excluded: &[Range<usize>], shares: &[SharedMemory], guide: &Guide) -> Result<Self> {
         let mappings = maps::read("smaps").to("list the process's memory")?;
         let mut excluded = excluded.to_vec();
         excluded.sort_unstable_by_key(|range| range.start);
@@ -75,11 +81,8 @@ impl Survey {
                 continue;
             }
             inspector.admit(mapping)?;
-            let (backing, selection) = if is_private(mapping) {
-                survey.private(mapping, descriptors, copy_limit)
-            } else {
-                shared(mapping, &mappings, descriptors, copy_limit)?
-            };
+            let (backing, selection) =
+                if is_private(mapping) { survey.private(mapping, guide) } else { shared::fate(mapping, &guide.views)? };
             survey.private_bytes += mapping.anonymous + mapping.swapped;
             for range in parts {
                 let skipped = (range.start - mapping.range.start) as u64;
@@ -128,7 +131,7 @@ impl Survey {
         }
     }
 
-    fn private(&mut self, mapping: &Mapping, descriptors: &Descriptors, copy_limit: u64) -> (Backing, Selection) {
+    fn private(&mut self, mapping: &Mapping, guide: &Guide) -> (Backing, Selection) {
         // What the kernel may drop at any time holds the state of `getrandom`, which must not be replayed.
         let is_blank = mapping.anonymous + mapping.swapped == 0 || mapping.has("dp");
         let modified = if is_blank { Selection::Nothing } else { Selection::Modified };
@@ -141,7 +144,7 @@ impl Survey {
         }
         let is_it = |file: &Original| file.stamp.inode == mapping.inode && file.path == mapping.path;
         let known = self.files.iter().rposition(is_it);
-        match known.or_else(|| self.add_file(mapping, descriptors, copy_limit)) {
+        match known.or_else(|| self.add_file(mapping, guide)) {
             Some(index) => {
                 self.files[index].is_kept |= mapping.protection & libc::PROT_EXEC as u32 != 0;
                 (Backing::File(index), modified)
@@ -152,12 +155,12 @@ impl Survey {
     }
 
     /// `None` if only the mapping can supply the contents.
-    fn add_file(&mut self, mapping: &Mapping, descriptors: &Descriptors, copy_limit: u64) -> Option<usize> {
+    fn add_file(&mut self, mapping: &Mapping, guide: &Guide) -> Option<usize> {
         let status = named_file(mapping)?;
         rustix::fs::access(&mapping.path, Access::READ_OK).ok()?;
-        let is_kept = status.len() <= copy_limit || is_system_file(&mapping.path);
+        let is_kept = status.len() <= guide.copy_limit || is_system_file(&mapping.path);
         // The program may change an open file before it is copied, and closing it would drop the program's locks.
-        if is_kept && descriptors.descriptor_of(mapping.inode, &mapping.path).is_some() {
+        if is_kept && guide.open_files.iter().any(|(inode, path)| *inode == mapping.inode && *path == mapping.path) {
             return None;
         }
         self.files.push(Original { path: mapping.path.clone(), stamp: (&status).into(), is_kept });
@@ -165,48 +168,9 @@ impl Survey {
     }
 }
 
-/// glibc maps some of its tables shared, but nobody writes to those.
-fn is_private(mapping: &Mapping) -> bool {
-    !mapping.is_shared || (!mapping.has("mw") && is_system_file(&mapping.path))
-}
-
-fn is_system_file(path: &Path) -> bool {
-    ["/usr", "/lib", "/lib64", "/etc"].iter().any(|folder| path.starts_with(folder))
-}
-
 /// The device is not compared: on overlayfs and btrfs the two numbers differ.
 fn named_file(mapping: &Mapping) -> Option<fs::Metadata> {
     fs::metadata(&mapping.path).ok().filter(|status| status.is_file() && status.ino() == mapping.inode)
-}
-
-fn shared(
-    mapping: &Mapping,
-    all: &[Mapping],
-    descriptors: &mut Descriptors,
-    copy_limit: u64,
-) -> Result<(Backing, Selection)> {
-    let may_write = mapping.has("mw");
-    if named_file(mapping).is_some() {
-        if may_write {
-            descriptors.include_mapped_file(&mapping.path, copy_limit)?;
-        }
-        return Ok((Backing::SharedFile { path: mapping.path.clone().into(), may_write }, Selection::Nothing));
-    }
-    let is_view = |other: &Mapping| other.is_shared && (&other.device, other.inode) == (&mapping.device, mapping.inode);
-    if may_write && mapping.shared_dirty > 0 && all.iter().filter(|other| is_view(other)).count() == 1 {
-        return Err(Error::Refused(format!(
-            "the program shares memory ({}) with another process, which a resume could not do again",
-            mapping.path.display()
-        )));
-    }
-    if let Some(descriptor) = descriptors.descriptor_of(mapping.inode, &mapping.path) {
-        return Ok((Backing::SharedDescriptor(descriptor), Selection::Nothing));
-    }
-    let is_in_memory =
-        ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem"].iter().any(|it| mapping.name_starts_with(it));
-    let is_resident = is_in_memory && mapping.swapped == 0 && !mapping.has("ht");
-    let segment = all.iter().position(is_view).unwrap_or_default() as u64;
-    Ok((Backing::Segment(segment), if is_resident { Selection::Resident } else { Selection::All }))
 }
 
 /// `holes` are sorted by their start.

@@ -1,30 +1,32 @@
-//! Restores a process: all is read, checked and staged beside the restorer, which only then gives itself up.
+//! Restores a family of processes: all is read, checked and staged beside the restorers, which only then give
+//! themselves up.
 
 pub mod arrival;
+mod crew;
+mod image;
 mod reader;
 mod staging;
 mod stub;
 pub mod vdso;
 
-use std::convert::Infallible;
 use std::ffi::CString;
-use std::fs::File;
 use std::io::Write;
-use std::ops::Range;
-use std::os::fd::RawFd;
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
-use self::arrival::Message;
+use stillpoint_interpose::spawn;
+
+use self::arrival::{Arrival, Message};
+use self::crew::{Commission, Crew};
+use self::image::{Image, Loaded};
 use self::reader::Reader;
-use self::staging::Staging;
-use crate::cpu::Cpu;
-use crate::error::{Attempt, Error, Result};
-use crate::format::{Backing, Index, MappedFile, Process, kept_name};
-use crate::glibc::Glibc;
-use crate::kept::{self, Stamp};
-use crate::layout::KERNEL_PAGES;
-use crate::memory::maps;
-use crate::{Report, Resumed, Source, signals, sys};
+use crate::descriptors::{ReadAttachment, Rebuilding, Stream};
+use crate::error::{Attempt, Result};
+use crate::family::tree::Parent;
+use crate::family::{self, Channel, Listener, Script};
+use crate::format::{Backing, Index, kept_name};
+use crate::memory::huge_pages;
+use crate::sharing::Board;
+use crate::{Resumed, Source, kept, signals, sys, system_v};
 
 /// Reads every byte that a restore would, and checks it.
 pub fn verify(source: &Source) -> Result<()> {
@@ -36,134 +38,127 @@ pub fn verify(source: &Source) -> Result<()> {
     })
 }
 
-/// Loads and checks the image, and changes nothing outside this process. One can be staged at a time.
+/// Loads and checks the image, and changes nothing outside this process and its children. One can be staged at a time.
+/// The caller must be the main and only thread.
 pub fn stage(source: &Source) -> Result<Staged> {
-    let path = (source.data_file)(source.number);
-    let (index, length) = Index::read(&path, source.number, source.checksum)?;
-    Cpu::current().can_replace(&index.process.cpu, index.process.binds_lazily)?;
-    request_register_state(&index.process)?;
-    stub::check_kernel()?;
-
-    let reader = Reader::open(source, &index.contents)?;
-    let mut warnings = Vec::new();
-    let mut known_files = kept::Known::new();
-    let files = index.files.iter().map(|file| open_mapped(file, source.kept_files, &mut known_files, &mut warnings));
-    let files = files.collect::<Result<Vec<_>>>()?;
-    let mut staging = Staging::plan(&index.regions)?;
-    staging.load(&index, &files, &reader)?;
-    reader.check(index.contents.attachments.iter().flatten())?;
-
-    index.descriptors.check()?;
-    for region in &index.regions {
-        if let Backing::SharedFile { path, may_write: false } = &region.backing {
-            File::open(path).to_file("open the mapped file", Path::new(path))?;
-        }
-    }
-    let kernel_pages = stage_vdso(&index.process, &mut staging, &path)?;
-    let report = index.report(source.number, length, source.checksum);
-    Ok(Staged { index, reader, staging, kernel_pages, known_files, report, warnings })
+    let image = Image::open(source)?;
+    let (tree, live) = (image.index.tree.clone(), image.index.processes.len());
+    let mut image = Some(image);
+    let mut crew = Crew::muster(&mut image, tree, live)?;
+    let image = image.expect("only a forked restorer takes the image");
+    let own = (!image.index.tree.is_script).then(|| image.load(0)).transpose()?;
+    crew.await_staging()?;
+    image.index.descriptors.check()?;
+    let rebuilding = image.index.descriptors.begin_rebuilding();
+    Ok(Staged { image, own, crew, rebuilding, system_v: system_v::Rebuilding::default() })
 }
 
+/// The steps are `offer`, `borrow`, `roll_back` and `restore`. All ranks finish each before any takes the next.
 pub struct Staged {
-    index: Index,
-    reader: Reader,
-    staging: Staging,
-    kernel_pages: Vec<(Range<usize>, usize)>,
-    known_files: kept::Known,
-    report: Report,
-    warnings: Vec<String>,
+    image: Image,
+    /// `None` if this process is to stay, as the supervisor of a script.
+    own: Option<Loaded>,
+    crew: Crew,
+    rebuilding: Rebuilding,
+    system_v: system_v::Rebuilding,
+}
+
+/// What a supervisor is left with.
+pub struct Supervised {
+    pub script: Script,
+    /// The kernel's id of the MPI process.
+    pub leader: i32,
+    pub listener: Listener,
 }
 
 impl Staged {
-    /// Rolls files back and becomes the saved process. The caller must be the main and only thread.
-    /// The arguments come out in [`Resumed`].
-    pub fn restore(
-        self,
-        note: Vec<u8>,
-        keep_descriptors: &[RawFd],
-        mut environment: Vec<CString>,
-    ) -> Result<Infallible> {
-        let Self { index, reader, staging, kernel_pages, known_files, report, mut warnings } = self;
-        if sys::thread_id() != sys::process_id() {
-            return Err(Error::Refused("only the main thread can restore a process".into()));
+    /// Whether this process will stay, as the supervisor of a script.
+    pub fn is_script(&self) -> bool {
+        self.own.is_none()
+    }
+
+    /// Makes what other ranks share with this one.
+    pub fn offer(&mut self, board: &mut dyn Board) -> Result<()> {
+        let (_blocked, index) = (signals::Blocked::new(), &self.image.index);
+        for region in index.regions.iter().filter(|region| region.flags.huge_page.is_some()) {
+            let Backing::Shared(description) = region.backing else { continue };
+            let views = index.regions.iter().filter(|view| view.backing == region.backing);
+            self.rebuilding.provide(&index.descriptors, description, || huge_pages::memory_file(views));
         }
+        self.image.with_attachments(|read| self.rebuilding.offer(&index.descriptors, index.host, board, read))?;
+        self.system_v.offer(&index.system_v, index.host, board)
+    }
+
+    /// Refuses a placement of the ranks in which they cannot share what they did.
+    pub fn borrow(&mut self, board: &mut dyn Board) -> Result<()> {
+        self.rebuilding.borrow(&self.image.index.descriptors, board)?;
+        self.system_v.borrow(&self.image.index.system_v, board)
+    }
+
+    /// The first step that changes a file of the user's.
+    pub fn roll_back(&mut self) -> Result<()> {
+        let (_blocked, index) = (signals::Blocked::new(), &self.image.index);
+        self.image.with_attachments(|read| self.rebuilding.roll_back(&index.descriptors, read))?;
+        self.system_v.fill(&index.system_v)
+    }
+
+    /// Becomes the saved leader, or returns if that is a script's child. The arguments come out in [`Resumed`].
+    pub fn restore(self, note: Vec<u8>, keep: &[RawFd], environment: Vec<CString>) -> Result<Supervised> {
+        let Self { image, own, mut crew, mut rebuilding, mut system_v } = self;
         let _blocked = signals::Blocked::new();
+        let (descriptors, tree) = (&image.index.descriptors, &image.index.tree);
+        rebuilding.open(descriptors, &crew.processes)?;
 
-        // The reader's descriptors may have to make way too.
-        let mut kept_descriptors = [keep_descriptors, &reader.descriptors()].concat();
-        let reader = std::mem::ManuallyDrop::new(reader);
-        let mut read_attachment = |number: usize, sink: &mut dyn Write| {
-            let length = index.descriptors.attachments()[number].length as usize;
-            reader.copy_attachment(&index.contents.attachments[number], length, sink)
+        let root = tree.children(Parent::Launcher).next().unwrap_or_default();
+        let script = Script { supervisor: sys::process_id(), root: crew.processes[root] };
+        let (family, launchers) = (family::new_name(), Stream::all());
+        let message = |member: usize| Message {
+            arrival: Arrival { processes: crew.processes.clone(), ..Arrival::default() },
+            known_files: kept::Known::new(),
+            table: descriptors.tables()[member].clone(),
+            launchers: launchers.clone(),
+            watches_input: member == 0 || member == root,
+            family,
+            script: tree.is_script.then_some(script),
+            system_v: system_v.ids(&image.index.system_v),
         };
-        warnings.extend(index.descriptors.restore(&mut read_attachment, &mut kept_descriptors, &mut environment)?);
-        for descriptor in kept_descriptors.split_off(keep_descriptors.len()) {
-            // SAFETY: the reader is neither used again nor dropped.
-            unsafe { rustix::io::close(descriptor) };
-        }
-        staging.map_shared_files(&index.regions)?;
+        let commission = |member: usize, message: Message, kept: usize, others: &[BorrowedFd]| {
+            let (supplies, own) = rebuilding.supplies(descriptors, member, &image.mapped_by(member));
+            let group = tree.founder_of_group(member).map(|founder| crew.processes[founder]);
+            let group = group.unwrap_or_else(|| rustix::process::getpgrp().as_raw_nonzero().get());
+            crew.commission(member, &Commission { supplies, kept, group, message }, &[&own, others].concat())
+        };
+        (1..crew.channels.len()).try_for_each(|member| commission(member, message(member), 0, &[]))?;
 
-        let resumed = Resumed { environment, note, kept_descriptors, report, warnings };
-        let message = postcard::to_stdvec(&Message { resumed, known_files });
-        let message = message.expect("a message has nothing that cannot be encoded");
-        // SAFETY: the caller is the only thread, signals are blocked, and every region is staged.
-        unsafe { stub::run(&index.process, &kernel_pages, &staging.moves, &message) }
+        let mut leaders = Message { known_files: image.known_files.clone(), ..message(0) };
+        let (report, warnings) = (image.report.clone(), [&image.warnings[..], &rebuilding.warnings].concat());
+        leaders.arrival.resumed = Resumed { environment, note, kept_descriptors: Vec::new(), report, warnings };
+        let Some(loaded) = own else {
+            // SAFETY: the caller keeps them open.
+            let keep = keep.iter().map(|&number| unsafe { BorrowedFd::borrow_raw(number) });
+            let others: Vec<_> =
+                keep.clone().chain(crew.channels.iter().skip(1).flatten().map(Channel::as_fd)).collect();
+            let listener = Listener::open(family).to("listen for the script's MPI program")?;
+            commission(0, leaders, keep.len(), &others)?;
+            crew.release();
+            system_v.release();
+            spawn::set_family(family);
+            return Ok(Supervised { script, leader: crew.processes[0], listener });
+        };
+
+        let supplies = rebuilding.own_supplies(descriptors, &image.mapped_by(0))?;
+        let limit = rebuilding.finish();
+        let channels = crew.channels.drain(..).flatten().map(OwnedFd::from).collect();
+        let (ready, _) = image.equip(loaded, supplies, keep.to_vec(), channels, leaders, limit)?;
+        match ready.enter()? {}
     }
 }
 
-/// A program must ask before it uses AMX tiles, and will not ask again.
-fn request_register_state(process: &Process) -> Result<()> {
-    const TILE_DATA: usize = 18;
-    if process.permitted_state >> TILE_DATA & 1 == 1 {
-        // SAFETY: it takes no pointer.
-        unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_REQ_XCOMP_PERM, TILE_DATA]) }
-            .to("get permission to use AMX")?;
+impl Image {
+    fn with_attachments<T>(&self, work: impl FnOnce(&mut ReadAttachment) -> T) -> T {
+        work(&mut |number: usize, sink: &mut dyn Write| {
+            let length = self.index.descriptors.attachments()[number].length as usize;
+            self.reader.copy_attachment(&self.index.contents.attachments[number], length, sink)
+        })
     }
-    Ok(())
-}
-
-fn open_mapped(file: &MappedFile, folder: &Path, known: &mut kept::Known, warnings: &mut Vec<String>) -> Result<File> {
-    let original = Path::new(&file.path);
-    let stamp = |opened: &File| opened.metadata().map(|status| Stamp::from(&status)).to_file("inspect", original);
-    let Some(hash) = file.hash else {
-        let opened = File::open(original).to_file("open the mapped file", original)?;
-        let Stamp { length, modified, .. } = stamp(&opened)?;
-        if (length, modified) != (file.length, file.modified) {
-            let path = original.display();
-            return Err(Error::Refused(format!(
-                "the mapped file {path} has changed, and was too large to keep a copy of"
-            )));
-        }
-        return Ok(opened);
-    };
-    match kept::open_checked(&folder.join(kept_name(hash)), file.length, hash) {
-        Ok(copy) => {
-            known.insert(stamp(&copy)?, file.clone());
-            Ok(copy)
-        }
-        // The next checkpoint makes a new copy.
-        Err(error) => match kept::open_checked(original, file.length, hash) {
-            Ok(opened) => {
-                warnings.push(format!("{error}; {} is unchanged, and takes its place", original.display()));
-                Ok(opened)
-            }
-            Err(_) => Err(error),
-        },
-    }
-}
-
-/// Returns the moves that take the running kernel's vDSO and its data out of the saved process's way.
-fn stage_vdso(process: &Process, staging: &mut Staging, image: &Path) -> Result<Vec<(Range<usize>, usize)>> {
-    let mut mappings = maps::read("maps").to("list the restorer's memory")?;
-    mappings.retain(maps::Mapping::is_kernel_page);
-    let lowest = mappings.first().map_or(0, |mapping| mapping.range.start);
-    let moved = |address: usize| address - lowest + KERNEL_PAGES.start;
-    if !process.vdso.is_empty() {
-        let running = &Glibc::get().vdso;
-        let old = process.vdso_address..process.vdso_address + process.vdso.len();
-        let code = vdso::stand_in(&process.vdso, &vdso::copy(running), moved(running.start));
-        staging
-            .add_code(vdso::span(&old).start, &code.ok_or_else(|| Error::damaged(image, "its vDSO is unreadable"))?)?;
-    }
-    Ok(mappings.into_iter().map(|mapping| (mapping.range.clone(), moved(mapping.range.start))).collect())
 }

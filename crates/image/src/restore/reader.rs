@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -52,10 +51,6 @@ impl Reader {
             files.insert(number, (file, path));
         }
         Ok(Self { files })
-    }
-
-    pub fn descriptors(&self) -> Vec<RawFd> {
-        self.files.values().map(|(file, _)| file.as_raw_fd()).collect()
     }
 
     /// Fills `plain`, which is page-aligned and of the chunk's length.

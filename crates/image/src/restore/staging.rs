@@ -1,22 +1,21 @@
 //! Builds the saved mappings, with their contents, at addresses that neither process uses. The stub moves them into place.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
-use rustix::fs::MemfdFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::reader::{self, Reader};
+use crate::descriptors::Supplies;
 use crate::error::{Attempt, Error, Result};
-use crate::format::{Backing, Chunk, Index, Region};
+use crate::format::{Backing, Chunk, Part, Region};
 use crate::layout::STAGING;
-use crate::memory::huge_pages;
 use crate::memory::mapping::{self, map, map_anonymous};
 use crate::sys::{self, PAGE};
+use crate::system_v;
 
 const HUGE_PAGE: usize = 2 << 20;
 const READ_WRITE: u32 = (libc::PROT_READ | libc::PROT_WRITE) as u32;
@@ -55,51 +54,54 @@ impl Staging {
     }
 
     /// Maps and fills all that does not depend on the program's files.
-    pub fn load(&self, index: &Index, files: &[File], reader: &Reader) -> Result<()> {
-        let mut segments = BTreeMap::new();
-        let mut pieces = Vec::new();
-        for ((region, chunks), (at, _)) in index.regions.iter().zip(&index.contents.memory).zip(&self.moves) {
-            let protection = if chunks.is_empty() { region.protection } else { READ_WRITE };
-            match region.backing {
-                Backing::Anonymous => map_anonymous(at, region, protection, chunks),
-                Backing::File(file) => map_private(at, region, protection, &files[file]),
-                Backing::Segment(number) => {
-                    let segment = segments.entry(number).or_insert_with(|| {
-                        huge_pages::memory_file(index.regions.iter().filter(|view| view.backing == region.backing))
-                    });
-                    map_segment(at, region, protection, segment)
-                }
-                Backing::SharedFile { .. } | Backing::SharedDescriptor(_) => continue,
+    pub fn load_private(&self, part: &Part, files: &[File], reader: &Reader) -> Result<()> {
+        self.load(part, false, reader, |at, region, protection, chunks| match region.backing {
+            Backing::File(file) => map_private(at, region, protection, &files[file]),
+            _ => map_anonymous(at, region, protection, chunks),
+        })
+    }
+
+    /// Call once the program's files are back. `segments` are the kernel's ids of System V's objects.
+    pub fn load_shared(&self, part: &Part, supplies: &Supplies, segments: &[i32], reader: &Reader) -> Result<()> {
+        self.load(part, true, reader, |at, region, protection, chunks| match region.backing {
+            Backing::Segment(segment) => {
+                system_v::map_segment(segments[segment], region.offset, at)?;
+                mapping::protect(at, protection)
             }
-            .to(&format!("map {} bytes of the saved memory", at.len()))?;
+            Backing::Shared(description) => {
+                let file = supplies.get(&description).ok_or(Errno::BADF)?;
+                // The program may have had no right to write through this mapping.
+                let reopen =
+                    || rustix::fs::open(format!("/proc/self/fd/{}", file.as_raw_fd()), OFlags::RDWR, Mode::empty());
+                let writable = (!chunks.is_empty()).then(reopen).transpose()?;
+                map(at, region, protection, libc::MAP_SHARED, Some(writable.as_ref().unwrap_or(file).as_raw_fd()))
+            }
+            Backing::Anonymous | Backing::File(_) => Ok(()),
+        })
+    }
+
+    fn load(
+        &self,
+        part: &Part,
+        is_shared: bool,
+        reader: &Reader,
+        map: impl Fn(&Range<usize>, &Region, u32, &[Chunk]) -> Result<(), Errno>,
+    ) -> Result<()> {
+        let all = part.regions.iter().zip(part.memory).zip(&self.moves);
+        let chosen = all.filter(|((region, _), _)| region.is_shared() == is_shared);
+        let mut pieces = Vec::new();
+        for ((region, chunks), (at, _)) in chosen.clone() {
+            let protection = if chunks.is_empty() { region.protection } else { READ_WRITE };
+            map(at, region, protection, chunks).to(&format!("map {} bytes of the saved memory", at.len()))?;
             let shift = at.start.wrapping_sub(region.range.start);
-            let is_private = !matches!(region.backing, Backing::Segment(_));
-            pieces.extend(chunks.iter().map(|chunk| Piece { chunk, shift, is_private }));
+            pieces.extend(chunks.iter().map(|chunk| Piece { chunk, shift, is_private: !is_shared }));
         }
 
         reader::in_parallel(&pieces, |piece, buffers| piece.load(reader, buffers))?;
 
-        for ((region, chunks), (at, _)) in index.regions.iter().zip(&index.contents.memory).zip(&self.moves) {
+        for ((region, chunks), (at, _)) in chosen {
             if !chunks.is_empty() && region.protection != READ_WRITE {
                 mapping::protect(at, region.protection).to("protect the saved memory")?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Call once the program's files and descriptors are back.
-    pub fn map_shared_files(&self, regions: &[Region]) -> Result<()> {
-        for (region, (at, _)) in regions.iter().zip(&self.moves) {
-            let map = |file| map(at, region, region.protection, libc::MAP_SHARED, Some(file));
-            match &region.backing {
-                Backing::SharedFile { path, may_write } => File::options()
-                    .read(true)
-                    .write(*may_write)
-                    .open(path)
-                    .and_then(|file| Ok(map(file.as_raw_fd())?))
-                    .to_file("map", Path::new(path))?,
-                Backing::SharedDescriptor(number) => map(*number).to(&format!("map descriptor {number}"))?,
-                _ => {}
             }
         }
         Ok(())
@@ -125,15 +127,6 @@ fn map_private(at: &Range<usize>, region: &Region, protection: u32, file: &File)
     let copied = file.read_exact_at(unsafe { sys::bytes(at.start..at.start + length) }, region.offset);
     copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
     mapping::protect(at, protection)
-}
-
-fn map_segment(at: &Range<usize>, region: &Region, protection: u32, segment: &mut Option<File>) -> Result<(), Errno> {
-    let file = match segment {
-        Some(file) => file,
-        None => segment.insert(rustix::fs::memfd_create("shared memory", MemfdFlags::CLOEXEC)?.into()),
-    };
-    rustix::fs::ftruncate(&file, (rustix::fs::fstat(&file)?.st_size as u64).max(region.offset + at.len() as u64))?;
-    map(at, region, protection, libc::MAP_SHARED, Some(file.as_raw_fd()))
 }
 
 /// A chunk, and where it goes.

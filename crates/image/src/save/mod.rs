@@ -1,166 +1,126 @@
-//! Saves the process. While threads are frozen, memory and attachments are captured; all else waits for the thaw.
+//! Saves a family of processes. While threads are frozen, memory and attachments are captured; all else waits for the thaw.
 
 mod audit;
 mod base;
+mod capture;
 mod choice;
 mod compressor;
 mod headroom;
+mod part;
 mod process;
 mod scratch;
 mod sink;
 mod snapshot;
+pub mod stock;
 mod writer;
 mod writing;
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::time::Instant;
 
 use self::audit::Audit;
-use self::base::Base;
-use self::scratch::Scratch;
-use self::sink::Sink;
-use self::snapshot::Snapshot;
-use self::writer::Writer;
+pub use self::capture::Outcome;
+pub use self::part::{Part, Task, save_relative};
+use self::stock::Stock;
 pub use self::writing::Writing;
-use self::writing::{Body, Captured};
-use crate::descriptors::{self, Descriptors};
-use crate::error::{Attempt, Error, Result};
-use crate::glibc::Glibc;
-use crate::layout::RESERVED;
-use crate::memory::pages::Pages;
-use crate::memory::reapply::reapply;
-use crate::memory::survey::{Area, Survey};
-use crate::restore::{arrival, vdso};
+use crate::error::{Attempt, Result};
+use crate::family::relative::Order;
+use crate::family::{Family, News};
+use crate::format::Index;
+use crate::memory::survey::Guide;
 use crate::threads::Threads;
-use crate::{Resumed, SaveRequest, allocator, attributes, signals};
-
-/// An image below this size stands alone, so that damage to one checkpoint cannot reach the next.
-const SMALLEST_INCREMENTAL: usize = 16 << 20;
+use crate::{LeftOut, Resumed, SaveRequest, signals, system_v};
 
 /// Stops every thread but the caller, `skip_threads` and those whose thread pointer `is_foreign` claims.
 pub fn freeze(skip_threads: &[i32], is_foreign: fn(usize) -> bool, deadline: Instant) -> Result<Frozen> {
-    Threads::freeze(skip_threads, is_foreign, deadline).map(Frozen)
+    let threads = Threads::freeze(skip_threads, is_foreign, deadline)?;
+    Ok(Frozen { family: Family::default(), system_v: system_v::Objects::default(), threads })
 }
 
-/// Dropping it thaws the threads.
-pub struct Frozen(Threads);
+/// The steps are `freeze_family`, `take_stock` and `save`. Dropping it thaws all.
+pub struct Frozen {
+    /// First, so that its channels are closed before a thread can fork.
+    family: Family,
+    /// As last saved.
+    system_v: system_v::Objects,
+    threads: Threads,
+}
 
-#[expect(clippy::large_enum_variant, reason = "there is one for each checkpoint")]
 pub enum Saved {
-    Writing(Writing),
-    Resumed(Resumed),
+    Writing(Box<Writing>),
+    /// The steps that remain are `collect_news` and `spread`.
+    Resumed(Box<Resumed>),
 }
 
 impl Frozen {
     /// Whether a thread may hold one of libc's locks.
     pub fn any_inside_libc(&self) -> bool {
-        self.0.any_inside_libc()
+        self.threads.any_inside_libc()
+    }
+
+    /// Stops the other processes of the family. `skip_children` are not in it.
+    pub fn freeze_family(&mut self, skip_children: &[i32], deadline: Instant) -> Result<()> {
+        self.family = Family::gather(skip_children, deadline)?;
+        Ok(())
+    }
+
+    pub fn take_stock(&self, left_out: &LeftOut) -> Result<Stock> {
+        let _blocked = signals::Blocked::new();
+        Stock::take(&self.family, left_out)
     }
 
     /// Returns twice: now, and in each restored process.
-    pub fn save(&mut self, request: &SaveRequest) -> Result<Saved> {
+    pub fn save(&mut self, mut stock: Stock, request: &SaveRequest) -> Result<Saved> {
         let _blocked = signals::Blocked::new();
-        let heap = allocator::heap_span()
-            .ok_or_else(|| Error::Refused("the process does not use the image's allocator".into()))?;
-        let mut descriptors = descriptors::capture(request.exclude_descriptors, request.rollback_limit)?;
-        let attributes = attributes::capture(request.exclude_memory).to("read the process's attributes")?;
-        let excluded = [request.exclude_memory, &[RESERVED, heap, vdso::span(&Glibc::get().vdso)]].concat();
-        let survey = Survey::take(&excluded, request.shared_memory, &mut descriptors, request.rollback_limit)?;
-        let process = process::describe(self.0.ids())?;
-        let attached: usize = descriptors.attachments().iter().map(|it| it.length as usize).sum();
-        let path = (request.data_file)(request.number);
-        let plan = Plan {
-            request,
-            path: &path,
-            survey: &survey,
-            descriptors: &descriptors,
-            base: Base::of(request).filter(|base| base.memory_bytes + attached >= SMALLEST_INCREMENTAL),
-            is_background: choice::is_background(request, &survey),
-        };
+        let mut views = stock.divide(request.rank, request.host, request.rollback_limit)?.into_iter();
+        let (open_files, copy_limit) = (stock.descriptors.open_files(), request.rollback_limit);
+        let mut next_guide =
+            || Guide { views: views.next().unwrap_or_default(), open_files: open_files.clone(), copy_limit };
+        let (own_guide, path) = (next_guide(), (request.data_file)(request.number));
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&path).to_file("create", &path)?;
 
-        let scratch = Scratch::map()?;
-        let mut captured = None;
-        // The lock keeps threads that are not frozen out of the heap while it is saved.
-        // SAFETY: `capture` only borrows what exists already, and its result is dropped before `scratch`.
-        let mut capture = || unsafe {
-            captured = allocator::while_idle(|| allocator::with_scratch_heap(Scratch::HEAP, || plan.capture()));
-        };
-        // SAFETY: the stack is fresh.
-        if let Some(revived) = unsafe { self.0.suspend(Scratch::STACK_END, &mut capture) }? {
-            // The image may have caught it half written.
-            std::mem::forget(captured);
-            let mut resumed = arrival::complete(&self.0, &revived, &process, &descriptors, &attributes);
-            resumed.warnings.extend(reapply(&survey));
-            return Ok(Saved::Resumed(resumed));
+        let (mut relatives, mut end) = (Vec::new(), 0);
+        for member in 1..self.family.size() {
+            let part: Part = self.family.order(member, &Order::Save(Task::new(request, next_guide(), end).into()))?;
+            end = part.contents.sources[&request.number];
+            relatives.push(part);
         }
-        let captured = captured.ok_or_else(|| Error::Refused("no memory is left for writing the image".into()))?;
-        let captured = captured.map_err(|error| error.copy())?;
-        let (number, kept_files) = (request.number, request.kept_files.to_owned());
-        Ok(Saved::Writing(Writing {
-            number,
-            path,
-            kept_files,
-            process,
-            descriptors,
-            survey,
-            audit: Audit::of(request),
-            captured,
-            _scratch: scratch,
-        }))
-    }
-}
-
-struct Plan<'a> {
-    request: &'a SaveRequest<'a>,
-    path: &'a Path,
-    survey: &'a Survey,
-    descriptors: &'a Descriptors,
-    base: Option<Base>,
-    is_background: bool,
-}
-
-impl Plan<'_> {
-    /// Runs on the scratch stack and heap. When it returns, the program may run again.
-    fn capture(&self) -> Result<Captured> {
-        let mut areas = self.survey.areas.clone();
-        let heap = allocator::heap_pages();
-        areas.insert(areas.partition_point(|area| area.region.range.start < heap.start), Area::anonymous(heap));
-
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(self.path);
-        // SAFETY: the scratch memory outlives the sink.
-        let sink = unsafe { Sink::new(file.to_file("create", self.path)?, Scratch::BUFFERS, 0) };
-        let mut writer = Writer::new(self.request.number, sink, self.request.compress, self.base.as_ref(), areas.len());
-        for attachment in self.descriptors.attachments() {
-            writer.add_attachment(attachment).to_file("copy an open file into", self.path)?;
-        }
-        let add_areas = |writer: &mut Writer, in_snapshots: bool| {
-            let pages = Pages::open().to("open the process's memory in /proc")?;
-            let mut chosen = areas.iter().enumerate().filter(|(_, area)| area.is_in_snapshots() == in_snapshots);
-            chosen
-                .try_for_each(|(index, area)| writer.add_area(index, area, &pages, &mut |_| ()))
-                .to_file("write", self.path)
-        };
-        add_areas(&mut writer, false)?;
-
-        let mut snapshot = None;
-        if self.is_background {
-            writer.sink.end_helper();
-            snapshot = Snapshot::take(writer.sink.file().as_raw_fd(), || {
-                add_areas(&mut writer, true)?;
-                writer.sink.flush().to_file("write", self.path)?;
-                Ok(writer.take_contents())
-            });
-        }
-        let body = match snapshot {
-            Some(snapshot) => Body::Background(snapshot),
-            None => {
-                add_areas(&mut writer, true)?;
-                Body::Foreground(writer.take_contents())
+        let own = match capture::capture(&self.threads, request, &own_guide, stock.descriptors.attachments(), end)? {
+            Outcome::Captured(own) => own,
+            Outcome::Resumed(arrival) => {
+                // Their numbers were the saved process's.
+                stock.borrowed.drain(..).for_each(std::mem::forget);
+                self.family.revive(&arrival);
+                return Ok(Saved::Resumed(arrival.resumed.into()));
             }
         };
-        Ok(Captured { body, sink: writer.sink, areas })
+        self.system_v = stock.system_v.clone();
+        let index = Index {
+            tree: self.family.tree.clone(),
+            host: request.host.first().map_or(request.rank, |first| first.rank),
+            descriptors: stock.descriptors,
+            system_v: stock.system_v,
+            ..Index::default()
+        };
+        let (number, kept_files, warnings) = (request.number, request.kept_files.into(), self.family.warnings.clone());
+        let audit = Audit::of(request);
+        Ok(Saved::Writing(Writing { number, path, kept_files, index, relatives, warnings, audit, own }.into()))
+    }
+
+    /// For a job that stops on what was saved: the relatives end with this process, and System V's objects go too.
+    pub fn dismiss(&mut self) {
+        self.family.dismiss();
+        self.system_v.remove();
+    }
+
+    /// In a restored process: waits until the whole family is restored.
+    pub fn collect_news(&self) -> Result<News> {
+        self.family.collect_news()
+    }
+
+    /// Gives every process of the family the news, and thaws the relatives.
+    pub fn spread(&mut self, news: News) -> Result<()> {
+        self.family.spread(news)
     }
 }

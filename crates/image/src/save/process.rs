@@ -12,6 +12,7 @@ pub fn describe(threads: Vec<i32>) -> Result<Process> {
     // SAFETY: the kernel writes one word. One that does not know the request has no state that needs permission.
     let _ = unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_GET_XCOMP_PERM, &raw mut permitted_state as usize]) };
     Ok(Process {
+        regions: 0,
         cpu: Cpu::current(),
         binds_lazily: glibc.binds_lazily,
         permitted_state,

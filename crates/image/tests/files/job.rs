@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitOptions};
-use stillpoint_image::descriptors::{self, Descriptors};
+use stillpoint_image::descriptors::{self, Answer, Census, Descriptors, Error, Family, Question, Rules};
 
 pub struct Job {
     pub root: tempfile::TempDir,
@@ -24,6 +24,29 @@ pub struct Job {
 pub type Verdict = Result<String, String>;
 
 pub struct Process(Pid, File);
+
+/// A family of one.
+struct Alone;
+
+impl Family for Alone {
+    fn processes(&self) -> Vec<i32> {
+        vec![std::process::id() as i32]
+    }
+
+    fn ask(&self, _: usize, _: Question) -> std::io::Result<Answer> {
+        unreachable!("there is no other process")
+    }
+
+    fn blame(&self, _: usize, error: Error) -> Error {
+        error
+    }
+}
+
+pub fn capture(left_out: &[RawFd], rollback_limit: u64) -> Result<Descriptors, Error> {
+    let rules = Rules { left_out, directory: "/nowhere".as_ref(), close_connections: false };
+    let (mut saved, _) = descriptors::capture(vec![Census::take(left_out)?], &Alone, &rules)?;
+    saved.record_contents(rollback_limit).map(|()| saved)
+}
 
 impl Job {
     /// In a temporary folder, so that every file within the limit is copied.
@@ -78,7 +101,7 @@ impl Job {
 
     /// For use inside a process.
     pub fn checkpoint(&self) -> Verdict {
-        let saved = descriptors::capture(&[], self.rollback_limit).map_err(|error| error.to_string())?;
+        let saved = capture(&[], self.rollback_limit).map_err(|error| error.to_string())?;
         let mut copies = vec![Vec::new(); saved.attachments().len()];
         for (attachment, copy) in saved.attachments().iter().zip(&mut copies) {
             assert_eq!(attachment.open().unwrap().read_to_end(copy).unwrap() as u64, attachment.length);
@@ -102,9 +125,16 @@ impl Job {
             postcard::from_bytes(&fs::read(self.root.path().join("saved")).unwrap()).unwrap();
         let mut read =
             |index: usize, sink: &mut dyn Write| copies[index].chunks(5000).try_for_each(|part| sink.write_all(part));
-        let warnings = saved.check().and_then(|()| saved.restore(&mut read, keep, environment));
-        let warnings = warnings.map_err(|error| error.to_string())?;
-        saved.resumed().unwrap();
+        let mut restore = || -> Result<Vec<String>, Error> {
+            saved.check()?;
+            let mut rebuilding = saved.begin_rebuilding();
+            rebuilding.roll_back(&saved, &mut read)?;
+            rebuilding.open(&saved, &Alone.processes())?;
+            let (supplies, warnings) = (rebuilding.own_supplies(&saved, &[])?, rebuilding.warnings.clone());
+            Ok([warnings, saved.place(0, supplies, keep, environment, rebuilding.finish())?].concat())
+        };
+        let warnings = restore().map_err(|error| error.to_string())?;
+        saved.tables()[0].resumed(&[], true).and_then(|()| saved.tables()[0].start_timers()).unwrap();
         Ok(warnings.join("\n"))
     }
 

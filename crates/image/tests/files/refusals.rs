@@ -2,21 +2,10 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Command, Stdio};
 
 use rustix::fs::{CWD, Mode, OFlags, inotify};
 
 use crate::job::*;
-
-#[test]
-fn a_child_process_until_it_is_waited_for() {
-    let job = Job::new();
-    quiet(job.save(|| {
-        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        refused(job.checkpoint(), &format!("child process {} (", child.id()));
-        child.wait().unwrap();
-    }));
-}
 
 #[test]
 fn sockets_by_their_address() {
@@ -33,15 +22,15 @@ fn sockets_by_their_address() {
     }));
     quiet(job.save(|| {
         let _listener = UnixListener::bind("door").unwrap();
-        refused(job.checkpoint(), "a Unix socket at door");
+        let _visitor = UnixStream::connect("door").unwrap();
+        refused(job.checkpoint(), "a Unix socket with a connection that it has not accepted");
     }));
 }
 
 /// To the capture, an excluded end is as good as another process's.
 #[test]
 fn a_pipe_or_socket_whose_other_end_is_not_the_programs() {
-    let refusal =
-        || stillpoint_image::descriptors::capture(&[11], 0).map(|_| String::new()).map_err(|error| error.to_string());
+    let refusal = || capture(&[11], 0).map(|_| String::new()).map_err(|error| error.to_string());
     quiet(Job::new().save(|| {
         pipe(10, 11);
         refused(refusal(), "descriptor 10 is a pipe to another process");
@@ -58,5 +47,6 @@ fn devices_named_pipes_and_other_kernel_objects() {
     refused(job.save(|| open(10, "/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY)), "descriptor 10 is the device /dev/");
     refused(job.save(|| put(10, inotify::init(inotify::CreateFlags::empty()).unwrap())), "inotify");
     rustix::fs::mkfifoat(CWD, job.path("fifo"), Mode::RWXU).unwrap();
-    refused(job.save(|| open(10, "fifo", OFlags::RDWR)), "the named pipe");
+    let _stranger = std::fs::File::options().read(true).write(true).open(job.path("fifo")).unwrap();
+    refused(job.save(|| open(10, "fifo", OFlags::RDWR)), "fifo to process");
 }

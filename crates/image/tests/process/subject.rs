@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
-use stillpoint_image::{Compression, Error, Mode, Report, SaveRequest, Saved, Source};
+use stillpoint_image::{Compression, Error, LeftOut, Mode, Report, SaveRequest, Saved, Source, Staged};
 
 pub const FOLDER: &str = "IMAGE_TEST_FOLDER";
 /// The program to run, as its distance from [`origin`].
@@ -34,7 +34,8 @@ extern "C" fn take_over() {
     if let Ok(number) = env::var(RESTORE) {
         let staged = with_source(&folder, number.parse().unwrap(), stillpoint_image::stage);
         let note = folder.into_os_string().into_encoded_bytes();
-        let Err(error) = staged.and_then(|staged| staged.restore(note, &[], Vec::new()));
+        let restore = |mut staged: Staged| staged.roll_back().and_then(|()| staged.restore(note, &[], Vec::new()));
+        let Err(error) = staged.and_then(restore) else { unreachable!("there is no script") };
         eprintln!("{}: {error}", if error.is_damage() { "damage" } else { "refusal" });
         process::exit(2);
     }
@@ -80,20 +81,28 @@ impl Options {
         let State { folder, base, next } = &mut *state;
         let number = std::mem::replace(next, *next + 1);
         let mut frozen = stillpoint_image::freeze(&[], |_| false, Instant::now() + Duration::from_secs(20))?;
-        let saved = frozen.save(&SaveRequest {
-            number,
-            data_file: &|number| data_file(folder, number),
-            kept_files: &folder.join("kept"),
-            base: base.as_ref(),
-            is_last: self.then_die,
-            exclude_memory: &[],
-            shared_memory: &[],
-            exclude_descriptors: &[],
-            mode: self.mode,
-            compress: self.compress,
-            rollback_limit: 1 << 20,
-            ranks_on_host: self.ranks_on_host,
-        })?;
+        frozen.freeze_family(&[], Instant::now() + Duration::from_secs(20))?;
+        let left_out =
+            LeftOut { memory: &[], shared_memory: &[], descriptors: &[], directory: folder, close_connections: false };
+        let stock = frozen.take_stock(&left_out)?;
+        let saved = frozen.save(
+            stock,
+            &SaveRequest {
+                number,
+                data_file: &|number| data_file(folder, number),
+                kept_files: &folder.join("kept"),
+                base: base.as_ref(),
+                is_last: self.then_die,
+                exclude_memory: &[],
+                shared_memory: &[],
+                mode: self.mode,
+                compress: self.compress,
+                rollback_limit: 1 << 20,
+                ranks_on_host: self.ranks_on_host,
+                rank: 0,
+                host: &[],
+            },
+        )?;
         let writing = match saved {
             Saved::Writing(writing) => writing,
             Saved::Resumed(resumed) => {

@@ -9,7 +9,7 @@ use super::environment::{Entries, PRELOAD};
 use super::text::Writer;
 use super::{CHILDRENS_LIBRARY, HAS_SPAWNED, IS_DESCENDANT, IS_PAST_MPI_INIT, LAUNCH, LAUNCHED_RUNTIME};
 use super::{RUNTIME, SETTINGS};
-use crate::{clocks, ids};
+use crate::{clocks, ids, ipc, shield};
 
 pub const NAME: &[u8] = b"STILLPOINT_INHERITED";
 
@@ -17,12 +17,13 @@ pub const NAME: &[u8] = b"STILLPOINT_INHERITED";
 pub fn write(out: &mut Writer, has_spawned: bool, given_length: usize, callers_preload: &[u8]) {
     let is_past_mpi_init = IS_PAST_MPI_INIT.load(Relaxed);
     out.put(NAME).put(b"=");
-    for number in [super::family(), has_spawned.into(), is_past_mpi_init.into(), given_length as u64] {
+    for number in [super::family(), has_spawned.into(), is_past_mpi_init.into(), given_length as u64, shield::signals()]
+    {
         out.put_number(number).put(b":");
     }
     let (runtime, settings) = if is_past_mpi_init { Default::default() } else { (RUNTIME.get(), SETTINGS.get()) };
     let paths = [LAUNCHED_RUNTIME.get(), runtime, CHILDRENS_LIBRARY.get()];
-    for field in paths.into_iter().chain([LAUNCH.get(), settings, ids::bequest(), clocks::bequest()]) {
+    for field in paths.into_iter().chain([LAUNCH.get(), settings, ids::bequest(), clocks::bequest(), ipc::bequest()]) {
         out.put_number(field.len() as u64).put(b":").put(field);
     }
     out.put(callers_preload);
@@ -47,6 +48,13 @@ pub fn receive() -> bool {
     true
 }
 
+/// Whether `variables`, as `/proc/PID/environ` shows them, have a carrier with this family.
+pub fn names_family(variables: &[u8], family: u64) -> bool {
+    let mut values =
+        variables.split(|&byte| byte == 0).filter_map(|entry| entry.strip_prefix(NAME)?.strip_prefix(b"="));
+    values.any(|value| Fields(value).number() == Some(family))
+}
+
 fn take_up(mut fields: Fields<'_>) -> Option<(u64, &[u8])> {
     super::set_family(fields.number()?);
     HAS_SPAWNED.store(fields.number()? != 0, Relaxed);
@@ -54,6 +62,7 @@ fn take_up(mut fields: Fields<'_>) -> Option<(u64, &[u8])> {
     IS_PAST_MPI_INIT.store(is_past_mpi_init, Relaxed);
     IS_DESCENDANT.store(is_past_mpi_init, Relaxed);
     let given_length = fields.number()?;
+    shield::lower(fields.number()?);
     for path in [&LAUNCHED_RUNTIME, &RUNTIME, &CHILDRENS_LIBRARY] {
         path.set(fields.bytes()?);
     }
@@ -61,6 +70,7 @@ fn take_up(mut fields: Fields<'_>) -> Option<(u64, &[u8])> {
     SETTINGS.set(fields.bytes()?);
     ids::inherit(fields.bytes()?);
     clocks::inherit(fields.bytes()?);
+    ipc::inherit(fields.bytes()?);
     Some((given_length, fields.0))
 }
 

@@ -19,6 +19,7 @@ mod text;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::Release};
 
+pub use carrier::names_family;
 pub use program::sanitizer_of_library;
 use text::Text;
 

@@ -1,0 +1,172 @@
+//! Puts the descriptors of a family of processes together: each open file description once, and who has it.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use rustix::fs::FileType;
+
+use super::census::{Answer, Census, Open, Question};
+use super::description::Surroundings;
+use super::launcher::{Inherited, InputReport};
+use super::lock::Lock;
+use super::table::{FixedHasher, Identity};
+use super::{Context, Descriptors, Error, INHERITED, Slot, Table, Target, WATCHED, locked, socket};
+
+/// The processes whose descriptors are saved together. The caller is the first.
+pub trait Family {
+    /// The kernel's ids.
+    fn processes(&self) -> Vec<i32>;
+
+    /// Never of process 0.
+    fn ask(&self, process: usize, question: Question) -> io::Result<Answer>;
+
+    /// Says whose error it is.
+    fn blame(&self, process: usize, error: Error) -> Error;
+}
+
+pub struct Rules<'a> {
+    /// The caller's descriptors that are not the program's. Its children have inherited some.
+    pub left_out: &'a [RawFd],
+    /// The checkpoint directory.
+    pub directory: &'a Path,
+    /// Whether a socket that cannot be saved comes back closed.
+    pub close_connections: bool,
+}
+
+/// What [`capture`] has borrowed from other processes. It is needed until the attachments have been read, and must be
+/// dropped before the thaw.
+pub type Borrowed = Vec<OwnedFd>;
+
+/// `censuses` are in the order of the family's processes, whose threads must be frozen.
+pub fn capture(censuses: Vec<Census>, family: &dyn Family, rules: &Rules) -> Result<(Descriptors, Borrowed), Error> {
+    let inherited = locked(&INHERITED);
+    let mut sorter = Sorter {
+        family,
+        rules,
+        inherited: &inherited,
+        inputs: censuses.iter().filter_map(|census| census.input).collect(),
+        alike: HashMap::default(),
+        originals: Vec::new(),
+        borrowed: Vec::new(),
+        warnings: Vec::new(),
+    };
+    for open in rules.left_out.iter().filter(|_| censuses.len() > 1).filter_map(|&it| Open::inspect(it).ok()) {
+        sorter.alike.entry(likeness(&open)).or_default().push(Known { process: 0, number: open.number, index: None });
+    }
+    let tables = censuses.iter().enumerate();
+    let tables = tables.map(|(at, census)| sorter.sort(at, census).map_err(|error| family.blame(at, error)));
+    let tables = tables.collect::<Result<_, _>>()?;
+
+    let Sorter { originals, borrowed, warnings, .. } = sorter;
+    let mut saved = Descriptors { tables, folders: inherited.folders.clone(), warnings, ..Descriptors::default() };
+    let processes = family.processes();
+    for open in &originals {
+        let census = &censuses[open.process];
+        let around = Surroundings { all: &originals, census, processes: &processes, rules };
+        let description = saved.objects.describe(open, &around, &mut saved.warnings);
+        let description = description.map_err(|error| family.blame(open.process, error))?;
+        saved.tables[open.process].timers.extend(description.timer().map(|timer| (open.number, timer)));
+        saved.descriptions.push(description);
+    }
+    for path in locked(&WATCHED).iter() {
+        saved.objects.files.add_by_name(path, true)?;
+    }
+    Ok((saved, borrowed))
+}
+
+struct Sorter<'a> {
+    family: &'a dyn Family,
+    rules: &'a Rules<'a>,
+    inherited: &'a Inherited,
+    inputs: Vec<InputReport>,
+    alike: HashMap<(Identity, u32, u64), Vec<Known>, FixedHasher>,
+    /// The first descriptor of each description.
+    originals: Vec<Open>,
+    borrowed: Borrowed,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    process: usize,
+    number: RawFd,
+    /// Among the originals; `None` for one that is left out.
+    index: Option<usize>,
+}
+
+fn likeness(open: &Open) -> (Identity, u32, u64) {
+    (open.identity, open.flags().bits(), open.offset)
+}
+
+impl Sorter<'_> {
+    fn sort(&mut self, process: usize, census: &Census) -> Result<Table, Error> {
+        let mut table = Table { working: census.working.clone(), umask: census.umask, ..Table::default() };
+        for open in &census.opens {
+            let mut open = open.clone();
+            open.process = process;
+            let (number, close_on_exec, locks) = (open.number, open.close_on_exec, Lock::all_of(&open));
+            let target = match self.inherited.origin(&open, &self.inputs, &mut self.warnings)? {
+                Some(origin) if origin == number && number > libc::STDERR_FILENO && open.is_leaders() => continue,
+                Some(origin) => Target::Launcher(origin),
+                None if !open.is_leaders() && self.is_stillpoints(&open) => continue,
+                None => {
+                    let Some(description) = self.description_of(open)? else { continue };
+                    table.locks.extend(locks?.into_iter().map(|lock| (number, lock)));
+                    Target::Own(description)
+                }
+            };
+            table.slots.push(Slot { number, close_on_exec, target });
+        }
+        let closed = census.closed.iter().map(|&number| Slot { number, close_on_exec: false, target: Target::Closed });
+        table.slots.extend(closed);
+        table.slots.sort_unstable_by_key(|slot| slot.number);
+        Ok(table)
+    }
+
+    /// A fork copies whatever the checkpoint thread had open at that moment.
+    fn is_stillpoints(&self, open: &Open) -> bool {
+        let is_store = |(_, lent): Answer| lent.is_some_and(|it| socket::is_named(&it, "kvdb.socket"));
+        open.link().starts_with(self.rules.directory)
+            || open.link_starts_with("/memfd:stillpoint")
+            || (open.file_type() == FileType::Socket
+                && self.ask(open.process, Question::Lend(open.number)).is_ok_and(is_store))
+    }
+
+    fn description_of(&mut self, mut open: Open) -> Result<Option<usize>, Error> {
+        if let Some(known) = self.find_original(&open) {
+            return Ok(known.index);
+        }
+        if !open.is_leaders() {
+            let lent = self.ask(open.process, Question::Lend(open.number));
+            let lent = lent.and_then(|(_, lent)| lent.ok_or(io::ErrorKind::InvalidData.into()));
+            let lent = lent.context(|| format!("borrow descriptor {}", open.number))?;
+            open.handle = lent.as_raw_fd();
+            self.borrowed.push(lent);
+        }
+        let known = Known { process: open.process, number: open.number, index: Some(self.originals.len()) };
+        self.alike.entry(likeness(&open)).or_default().push(known);
+        self.originals.push(open);
+        Ok(known.index)
+    }
+
+    /// The earlier descriptor that shares the open file description of `open`.
+    ///
+    /// `kcmp` is missing from many kernels and containers. A status flag belongs to the description, so flipping one
+    /// for a moment tells the same.
+    fn find_original(&self, open: &Open) -> Option<Known> {
+        let alike = self.alike.get(&likeness(open))?;
+        let flip = || self.ask(open.process, Question::Flip(open.number)).ok();
+        let has_changed = |known: &&Known| {
+            self.ask(known.process, Question::Flags(known.number)).is_ok_and(|(now, _)| now != open.flags().bits())
+        };
+        flip()?;
+        let original = alike.iter().find(has_changed).copied();
+        flip().and(original)
+    }
+
+    fn ask(&self, process: usize, question: Question) -> io::Result<Answer> {
+        if process == 0 { question.answer() } else { self.family.ask(process, question) }
+    }
+}

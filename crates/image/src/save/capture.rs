@@ -1,0 +1,151 @@
+//! Captures the memory of one frozen process into the rank's data file.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use super::base::Base;
+use super::scratch::Scratch;
+use super::sink::Sink;
+use super::snapshot::Snapshot;
+use super::writer::Writer;
+use super::{choice, process};
+use crate::descriptors::Attachment;
+use crate::error::{Attempt, Error, Result};
+use crate::format::{Contents, Process};
+use crate::glibc::Glibc;
+use crate::layout::RESERVED;
+use crate::memory::pages::Pages;
+use crate::memory::reapply::reapply;
+use crate::memory::survey::{Area, Guide, Survey};
+use crate::restore::arrival::{self, Arrival};
+use crate::restore::vdso;
+use crate::threads::Threads;
+use crate::{SaveRequest, allocator, attributes};
+
+/// An image below this size stands alone, so that damage to one checkpoint cannot reach the next.
+const SMALLEST_INCREMENTAL: usize = 16 << 20;
+
+pub enum Outcome<T> {
+    Captured(T),
+    /// This is a restored process.
+    Resumed(Box<Arrival>),
+}
+
+pub struct Capture {
+    pub process: Process,
+    pub survey: Survey,
+    pub memory: Memory,
+    /// Last, as `memory` lies in it.
+    _scratch: Scratch,
+}
+
+pub struct Memory {
+    pub body: Body,
+    pub sink: Sink,
+    pub areas: Vec<Area>,
+}
+
+pub enum Body {
+    Foreground(Contents),
+    Background(Snapshot),
+}
+
+/// Writes from `start` on, in a data file that exists. Returns twice: now, and in each restored process.
+pub fn capture(
+    threads: &Threads,
+    request: &SaveRequest,
+    guide: &Guide,
+    attachments: &[Attachment],
+    start: u64,
+) -> Result<Outcome<Capture>> {
+    let heap = allocator::heap_span()
+        .ok_or_else(|| Error::Refused("the process does not use the image's allocator".into()))?;
+    let attributes = attributes::capture(request.exclude_memory).to("read the process's attributes")?;
+    let excluded = [request.exclude_memory, &[RESERVED, heap, vdso::span(&Glibc::get().vdso)]].concat();
+    let survey = Survey::take(&excluded, request.shared_memory, guide)?;
+    let process = process::describe(threads.ids())?;
+    let attached: usize = attachments.iter().map(|it| it.length as usize).sum();
+    let plan = Plan {
+        request,
+        path: &(request.data_file)(request.number),
+        start,
+        survey: &survey,
+        attachments,
+        base: Base::of(request).filter(|base| base.memory_bytes + attached >= SMALLEST_INCREMENTAL),
+        is_background: choice::is_background(request, &survey),
+    };
+
+    let scratch = Scratch::map()?;
+    let mut memory = None;
+    // The lock keeps threads that are not frozen out of the heap while it is saved.
+    // SAFETY: `write` only borrows what exists already, and its result is dropped before `scratch`.
+    let mut write = || unsafe {
+        memory = allocator::while_idle(|| allocator::with_scratch_heap(Scratch::HEAP, || plan.write()));
+    };
+    // SAFETY: the stack is fresh.
+    if let Some(revived) = unsafe { threads.suspend(Scratch::STACK_END, &mut write) }? {
+        // The image may have caught it half written.
+        std::mem::forget(memory);
+        let mut arrival = arrival::complete(threads, &revived, &process, &attributes);
+        arrival.resumed.warnings.extend(reapply(&survey));
+        return Ok(Outcome::Resumed(arrival.into()));
+    }
+    let memory = memory.ok_or_else(|| Error::Refused("no memory is left for writing the image".into()))?;
+    // The clone is outside the scratch memory.
+    let memory = memory.map_err(|error| error.clone())?;
+    Ok(Outcome::Captured(Capture { process, survey, memory, _scratch: scratch }))
+}
+
+struct Plan<'a> {
+    request: &'a SaveRequest<'a>,
+    path: &'a Path,
+    start: u64,
+    survey: &'a Survey,
+    attachments: &'a [Attachment],
+    base: Option<Base>,
+    is_background: bool,
+}
+
+impl Plan<'_> {
+    /// Runs on the scratch stack and heap. When it returns, the program may run again.
+    fn write(&self) -> Result<Memory> {
+        let mut areas = self.survey.areas.clone();
+        let heap = allocator::heap_pages();
+        areas.insert(areas.partition_point(|area| area.region.range.start < heap.start), Area::anonymous(heap));
+
+        let file = File::options().write(true).open(self.path).to_file("open", self.path)?;
+        // SAFETY: the scratch memory outlives the sink.
+        let sink = unsafe { Sink::new(file, Scratch::BUFFERS, self.start) };
+        let mut writer = Writer::new(self.request.number, sink, self.request.compress, self.base.as_ref(), areas.len());
+        for attachment in self.attachments {
+            writer.add_attachment(attachment).to_file("copy an open file into", self.path)?;
+        }
+        let add_areas = |writer: &mut Writer, in_snapshots: bool| {
+            let pages = Pages::open().to("open the process's memory in /proc")?;
+            let mut chosen = areas.iter().enumerate().filter(|(_, area)| area.is_in_snapshots() == in_snapshots);
+            chosen
+                .try_for_each(|(index, area)| writer.add_area(index, area, &pages, &mut |_| ()))
+                .to_file("write", self.path)
+        };
+        add_areas(&mut writer, false)?;
+
+        let mut snapshot = None;
+        if self.is_background {
+            writer.sink.end_helper();
+            snapshot = Snapshot::take(writer.sink.file().as_raw_fd(), || {
+                add_areas(&mut writer, true)?;
+                writer.sink.flush().to_file("write", self.path)?;
+                Ok(writer.take_contents())
+            });
+        }
+        let body = match snapshot {
+            Some(snapshot) => Body::Background(snapshot),
+            None => {
+                add_areas(&mut writer, true)?;
+                Body::Foreground(writer.take_contents())
+            }
+        };
+        Ok(Memory { body, sink: writer.sink, areas })
+    }
+}
