@@ -23,8 +23,9 @@ new_job() {
 }
 
 launch() {
-    log=$(mktemp)
-    "$@" >"$log" 2>&1 &
+    log=$(mktemp -p /share log.XXXX)
+    # Sooner than the cluster's own limit, so that a hang shows the log.
+    timeout 300 "$@" >"$log" 2>&1 &
     launcher=$!
 }
 
