@@ -37,12 +37,9 @@ fn through_launches(job: Job, commands: &[String]) -> Vec<Outcome> {
         } else {
             let (window, is_stop) = (running.await_window(), index % 2 == 0);
             running.checkpoint(&window, if is_stop { Then::Stop } else { Then::Continue }).expect_status(0);
-            if !is_stop {
-                running.signal_ranks(Signal::KILL);
-            }
-            let outcome = running.wait();
+            let outcome = if is_stop { running.wait().expect_status(STOPPED) } else { running.kill() };
             window.release();
-            if is_stop { outcome.expect_status(STOPPED) } else { outcome.expect_failure() }
+            outcome
         };
         assert_eq!(outcome.resumed_from(), Vec::from_iter((index > 0).then_some(index as u64)), "{outcome}");
         outcome
