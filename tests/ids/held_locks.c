@@ -48,6 +48,11 @@ static void release(Locks *locks) {
     in_another_thread(expect_all_free, locks);
 }
 
+static void give_up(void *mutex) {
+    CHECK(pthread_mutex_lock(mutex) == EOWNERDEAD && pthread_mutex_unlock(mutex) == 0);
+    for (int i = 0; i < 2; i++) CHECK_EQ(pthread_mutex_lock(mutex), ENOTRECOVERABLE);
+}
+
 static sem_t taken, go;
 
 static void ends_holding_them(void *locks) {
@@ -87,7 +92,7 @@ int main(void) {
         for (int i = 0; i < 2; i++) sem_post(&go);
         join(&holder);
         join(&real_time);
-        EACH_KIND(kind) if (KINDS[kind].is_robust) recover(&abandoned.mutexes[kind]);
+        EACH_KIND(kind) if (KINDS[kind].is_robust) (cycle % 2 ? recover : give_up)(&abandoned.mutexes[kind]);
     }
     release(&untouched);
     return finish();

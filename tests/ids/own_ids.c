@@ -55,6 +55,19 @@ static void check_process_calls(void) {
 #endif
 }
 
+static void check_credentials(int pair[2]) {
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred))];
+    struct ucred *sender = (struct ucred *)CMSG_DATA((struct cmsghdr *)control);
+    *(struct cmsghdr *)control = (struct cmsghdr){CMSG_LEN(sizeof *sender), SOL_SOCKET, SCM_CREDENTIALS};
+    *sender = (struct ucred){me, getuid(), getgid()};
+    struct iovec byte = {&(char){0}, 1};
+    struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    CHECK_EQ(setsockopt(pair[1], SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)), 0);
+    CHECK_EQ(sendmsg(pair[0], &message, 0), 1);
+    sender->pid = 0;
+    CHECK(recvmsg(pair[1], &message, 0) == 1 && sender->pid == me);
+}
+
 static void check_owners(pid_t thread) {
     int pair[2];
     struct ucred peer;
@@ -64,6 +77,7 @@ static void check_owners(pid_t thread) {
     CHECK(fcntl(pair[0], F_SETOWN, me) == 0 && fcntl(pair[0], F_GETOWN) == me);
     CHECK(fcntl(pair[0], F_SETOWN, -group) == 0 && fcntl(pair[0], F_GETOWN) == -group);
     CHECK(fcntl(pair[0], F_SETOWN_EX, &owner) == 0 && fcntl(pair[0], F_GETOWN_EX, &owner) == 0 && owner.pid == thread);
+    check_credentials(pair);
     close(pair[0]);
     close(pair[1]);
 }

@@ -1,30 +1,20 @@
 //! Reaches the functions that this crate replaces.
 //!
-//! All are looked up at load, because `dlsym` waits for the loader's lock and clears `dlerror`.
+//! All are looked up at load, because a later look-up has to wait for the loader's lock.
+
+mod symbols;
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-/// The functions that have two versions, by prefix, with the oldest and the current one. `dlsym` gives the oldest
-/// before glibc 2.36, and none of a function that is kept only for old programs.
-const VERSIONS: [(&[&str], &CStr, &CStr); 8] = [
-    (&["pthread_cond_"], FIRST, c"GLIBC_2.3.2"),
-    (&["realpath"], FIRST, c"GLIBC_2.3"),
-    (&["timer_", "nftw"], FIRST, c"GLIBC_2.3.3"),
-    (&["posix_spawn"], FIRST, c"GLIBC_2.15"),
-    (&["glob"], FIRST, c"GLIBC_2.27"),
-    (&["sched_", "pthread_getaffinity", "pthread_setaffinity", "pthread_attr_"], c"GLIBC_2.3.3", c"GLIBC_2.3.4"),
-    (&["__xstat", "__lxstat"], FIRST, FIRST),
-    (&["__fxstatat"], c"GLIBC_2.4", c"GLIBC_2.4"),
-];
-const FIRST: &CStr = c"GLIBC_2.2.5";
+static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
 /// Declares `NEXT`, the record of the next definition of this name.
 macro_rules! declare_next {
     ($name:ident) => {
         #[used]
         #[unsafe(link_section = "stillpoint_next")]
-        static NEXT: $crate::next::Next = $crate::next::Next::new(concat!(stringify!($name), "\0"));
+        pub static NEXT: $crate::next::Next = $crate::next::Next::new(concat!(stringify!($name), "\0"));
     };
 }
 
@@ -62,19 +52,11 @@ impl Next {
     #[cold]
     #[inline(never)]
     fn look_up(&self) -> usize {
-        let name = self.name.to_bytes();
-        let versions = VERSIONS.iter().find(|(prefixes, ..)| prefixes.iter().any(|it| name.starts_with(it.as_bytes())));
-        // SAFETY: the names are C strings.
-        let versioned = |version: &CStr| unsafe { libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr()) };
-        // SAFETY: as above.
-        let mut address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-        if let Some((_, oldest, current)) = versions
-            && (address.is_null() || address == versioned(oldest))
-        {
-            address = Some(versioned(current)).filter(|it| !it.is_null()).unwrap_or(address);
-        }
-        self.address.store(address as usize, Ordering::Relaxed);
-        if address.is_null() { missing as *const () as usize } else { address as usize }
+        // A library that is loaded later, such as libutil before glibc 2.34, may bring the function.
+        let find = || symbols::after_ours(self.name);
+        let address = if IS_LOADED.load(Ordering::Relaxed) { symbols::with_list_locked(find) } else { find() };
+        self.address.store(address.unwrap_or(0), Ordering::Relaxed);
+        address.unwrap_or(missing as *const () as usize)
     }
 }
 
@@ -93,6 +75,5 @@ pub fn look_up_all() {
         // SAFETY: the linker puts these two symbols around the section, which holds nothing else.
         unsafe { &*(entry as *const Next) }.address();
     }
-    // SAFETY: clears the error that a function which this glibc lacks leaves for the program to find.
-    unsafe { libc::dlerror() };
+    IS_LOADED.store(true, Ordering::Relaxed);
 }

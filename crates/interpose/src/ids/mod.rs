@@ -46,6 +46,7 @@ pub fn real(seen: i32) -> i32 {
 }
 
 /// The kernel's answer to a call that asks for one of the caller's ids.
+#[inline]
 pub(crate) fn own(call: i64) -> i32 {
     // SAFETY: these calls take no pointer.
     unsafe { raw::call(call, []) as i32 }

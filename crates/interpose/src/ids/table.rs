@@ -138,7 +138,9 @@ impl Table {
     fn new(launch: u16, earlier: Option<Ids>, known: Vec<Identity>) -> Self {
         let (mut real_of_seen, mut seen_of_real) = (BTreeMap::new(), BTreeMap::new());
         let mut bequest = launch.to_string();
-        for &Identity { seen, now, .. } in &known {
+        // What has ended, or was left on another host, must not lead to a stranger.
+        let former = earlier.and_then(|ids| ids.0).into_iter().flat_map(|table| table.real_of_seen.keys());
+        for (seen, now) in known.iter().map(|it| (it.seen, it.now)).chain(former.map(|&seen| (seen, None))) {
             if real_of_seen.contains_key(&seen) {
                 continue;
             }
@@ -192,6 +194,12 @@ mod tests {
             assert_eq!(ids.real(ids.seen(real)), real);
         }
         assert_eq!([20, 0, -1, 13 + NOWHERE].map(|id| ids.real(id)), [NOWHERE, 0, -1, 13 + NOWHERE]);
+    }
+
+    #[test]
+    fn an_id_that_is_not_heard_of_again_leads_nowhere() {
+        let ids = Ids::FIRST.then(&[(10, 10, Some(11)), (20, 20, Some(21))]).then(&[(10, 11, Some(12))]).then(&[]);
+        assert_eq!([10, 20].map(|id| ids.real(id)), [NOWHERE; 2]);
     }
 
     #[test]

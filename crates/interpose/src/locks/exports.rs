@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{EDEADLK, EOWNERDEAD, ETIMEDOUT, c_int, clockid_t, timespec};
 
 use super::in_hand;
-use super::lock::{KIND, Lock, STAMP};
+use super::lock::{KIND, Lock, OWNER, STAMP};
 use crate::clocks;
 use crate::ids::table::LAUNCH;
 
@@ -137,19 +137,36 @@ mod pthread_mutex_lock {
         }
     }
 
+    /// A mutex that knows its owner is tried first, which cannot wait and so costs less. glibc's attempt mishandles a
+    /// robust one that is past recovery.
     #[unsafe(naked)]
     #[unsafe(no_mangle)]
+    #[unsafe(link_section = "stillpoint_lock_entries")]
     pub unsafe extern "C-unwind" fn pthread_mutex_lock(mutex: usize) -> c_int {
         naked_asm!(
             ".cfi_startproc",
-            "test byte ptr [rdi + {kind}], {knows_owner}; jnz {with_care}",
-            "mov rax, [rip + {next}]; test rax, rax; jz {with_care}",
+            "test byte ptr [rdi + {kind}], {knows_owner}; jnz 2f",
+            "mov rax, [rip + {lock}]; test rax, rax; jz {with_care}",
             "jmp rax",
+            "2: mov rax, [rip + {attempt}]; test rax, rax; jz {with_care}",
+            "movzx edx, word ptr [rdi + {stamp}]; cmp dx, [rip + {launch}]; jne {with_care}",
+            "cmp dword ptr [rdi + {owner}], {not_recoverable}; jae {with_care}",
+            "push rdi; .cfi_adjust_cfa_offset 8",
+            "call rax",
+            "pop rdi; .cfi_adjust_cfa_offset -8",
+            "cmp eax, {busy}; je {with_care}",
+            "ret",
             ".cfi_endproc",
-            next = sym NEXT,
+            lock = sym NEXT,
+            attempt = sym pthread_mutex_trylock::NEXT,
+            launch = sym LAUNCH,
             with_care = sym with_care,
             kind = const KIND,
+            owner = const OWNER,
+            stamp = const STAMP,
             knows_owner = const Lock::KNOWS_OWNER,
+            not_recoverable = const c_int::MAX - 1,
+            busy = const libc::EBUSY,
         )
     }
 }

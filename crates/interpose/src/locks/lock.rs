@@ -12,8 +12,8 @@ use crate::raw;
 /// Offsets. The stamp is a mutex's `__elision`, which only plain ones use, and part of a read-write lock's `__pad4`.
 pub const KIND: usize = 16;
 pub const STAMP: usize = 22;
+pub const OWNER: usize = 8;
 const WORD: usize = 0;
-const OWNER: usize = 8;
 const WRITER: usize = 24;
 
 /// Robust and priority-inheriting mutexes have the id in the word that the kernel looks at.
@@ -142,5 +142,33 @@ impl Lock {
             let id = crate::ids::own(libc::SYS_gettid);
             self.change_ids(|_| Some(id));
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Identity;
+
+    #[test]
+    fn an_id_that_two_threads_have_had_is_not_mistaken() {
+        const RECURSIVE: u32 = 1;
+        let resume = |moves: &[(i32, i32)]| {
+            let identity = |&(before, now)| Identity { seen: Ids::current().seen(before), before, now: Some(now) };
+            Ids::current().succeed(moves.iter().map(identity).collect());
+        };
+        let owner_after_refresh = |mutex: &mut [u32; 10]| {
+            // SAFETY: it is laid out as a mutex.
+            unsafe { Lock::mutex(mutex.as_mut_ptr().addr()) }.refresh();
+            mutex[2] as i32
+        };
+        let held_by = |id: u32| [1, 1, id, 1, RECURSIVE, 0, 0, 0, 0, 0];
+        let (mut touched, mut untouched, mut abandoned) = (held_by(10), held_by(10), held_by(12));
+
+        resume(&[(10, 11), (11, 12)]);
+        assert_eq!([(); 2].map(|()| owner_after_refresh(&mut touched)), [11; 2]);
+        assert_eq!(owner_after_refresh(&mut abandoned), NOWHERE);
+        resume(&[(11, 20), (12, 10)]);
+        assert_eq!([&mut touched, &mut untouched].map(owner_after_refresh), [20; 2]);
     }
 }

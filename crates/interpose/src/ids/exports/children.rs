@@ -34,6 +34,13 @@ forks! {
     clone(function, stack, flags, argument, parent_id, storage, child_id);
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn daemon(stays: c_int, keeps_streams: c_int) -> c_int {
+    spawn::note_spawn();
+    // SAFETY: as for libc's.
+    unsafe { next!(daemon: fn(c_int, c_int) -> c_int)(stays, keeps_streams) }
+}
+
 /// The child borrows the stack, so the parent keeps its return address and its ids in registers meanwhile.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]

@@ -91,6 +91,7 @@ with_path! {
     __fxstatat __fxstatat64: (version, at, path, status, flags) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
     statx: (at, path, flags, mask, status) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
     linkat: (at, path, to_folder, to, flags) -> c_int: at / path, !lacks(flags, libc::AT_SYMLINK_FOLLOW);
+    glob glob64: (path, flags, on_error, found) -> c_int: CWD / path, false;
     chdir: (path) -> c_int: CWD / path, true;
     inotify_add_watch: (watcher, path, events) -> c_int: CWD / path, true;
     pathconf: (path, name) -> isize: CWD / path, true;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod children;
+mod credentials;
 mod files;
 mod listing;
 mod processes;

@@ -16,12 +16,25 @@ macro_rules! system_calls {
     )*};
 }
 
+/// These can be asked twice, which is quicker than a guarded call.
+macro_rules! own_ids {
+    ($($name:ident = $number:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name() -> pid_t {
+            ids::again_if_resumed(|| ids::seen(ids::own(libc::$number)), |_| true)
+        }
+    )*};
+}
+
+own_ids! {
+    getpid = SYS_getpid;
+    __getpid = SYS_getpid;
+    gettid = SYS_gettid;
+    getppid = SYS_getppid;
+    getpgrp = SYS_getpgrp;
+}
+
 system_calls! {
-    getpid() = SYS_getpid;
-    __getpid() = SYS_getpid;
-    gettid() = SYS_gettid;
-    getppid() = SYS_getppid;
-    getpgrp() = SYS_getpgrp;
     getpgid(process) = SYS_getpgid;
     __getpgid(process) = SYS_getpgid;
     setpgid(process, group) = SYS_setpgid;
@@ -123,6 +136,19 @@ unsafe extern "C-unwind" fn ptrace(request: c_int, thread: pid_t, address: usize
         || unsafe { next!(ptrace: fn(c_int, pid_t, usize, usize) -> isize)(request, ids::real(thread), address, data) };
     ids::again_if_resumed(call, |&result| result == -1)
 }
+
+/// Functions that only look an id up.
+macro_rules! look_ups {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(handle: usize) -> pid_t {
+            // SAFETY: as for libc's.
+            ids::again_if_resumed(|| ids::seen(unsafe { next!($name: fn(usize) -> pid_t)(handle) }), |_| true)
+        }
+    )*};
+}
+
+look_ups! { pidfd_getpid pthread_gettid_np }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn tcgetpgrp(terminal: c_int) -> pid_t {
