@@ -11,7 +11,7 @@ pub struct Glibc {
     /// Their variables.
     pub data: Vec<Range<usize>>,
     /// The code of the locks and of `raise`, which holds the kernel's ids in registers.
-    pub code_with_ids: [Range<usize>; 4],
+    pub code_with_ids: [Range<usize>; 5],
     /// Where libc keeps the id of the thread that serves `SIGEV_THREAD` timers.
     pub timer_helper_id: Option<usize>,
     /// The vDSO that the program started with. libc keeps pointers into it for life.
@@ -36,26 +36,27 @@ impl Glibc {
         // SAFETY: the handle is libc's, or a part's that was split from it before glibc 2.34. Looking in the library
         // itself passes over interposed functions.
         let symbol_in = |library: &CStr, name: &CStr| unsafe {
-            let library = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
+            let library = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY);
             if library.is_null() { 0 } else { libc::dlsym(library, name.as_ptr()) as usize }
         };
         let symbol = |name: &CStr| symbol_in(c"libc.so.6", name);
         let is_one_library = symbol(c"pthread_key_delete") != 0;
         let of_part = |part: &CStr, name: &CStr| if is_one_library { symbol(name) } else { symbol_in(part, name) };
         let of_threads = |name: &CStr| of_part(c"libpthread.so.0", name);
-        // glibc links its thread functions in a fixed order, each with its helpers. `pthread_kill` is among these.
+        // glibc links its thread functions in a fixed order, each with its helpers. Since 2.34 those of `pthread_kill` too.
         let first = if is_one_library { c"pthread_key_delete" } else { c"pthread_mutex_init" };
         let code_with_ids = [
             of_threads(first)..of_threads(c"pthread_rwlockattr_destroy"),
             function_at(symbol(c"getpid")),
             function_at(of_threads(c"raise")),
+            function_at(of_threads(c"pthread_kill")),
             stillpoint_interpose::locks::entry_code(),
         ];
         let timer_create = function_at(of_part(c"librt.so.1", c"timer_create"));
         let mut segments = Segments::default();
         // SAFETY: `note_segments` gets what it expects.
         unsafe { libc::dl_iterate_phdr(Some(note_segments), (&raw mut segments).cast()) };
-        let Segments { code, data } = segments;
+        let Segments { code, data, data_of_librt } = segments;
         let rseq = match (symbol(c"__rseq_offset"), symbol(c"__rseq_size")) {
             (0, _) | (_, 0) => None,
             // SAFETY: these are their types in <sys/rseq.h>.
@@ -65,7 +66,7 @@ impl Glibc {
         unsafe { libc::dlerror() };
         Self {
             code,
-            timer_helper_id: int_loaded_by(timer_create, &data),
+            timer_helper_id: int_loaded_by(timer_create, if is_one_library { &data } else { &data_of_librt }),
             data,
             code_with_ids,
             vdso: vdso(),
@@ -115,6 +116,8 @@ fn int_loaded_by(function: Range<usize>, data: &[Range<usize>]) -> Option<usize>
 struct Segments {
     code: Vec<Range<usize>>,
     data: Vec<Range<usize>>,
+    /// Its locks pass through the wrappers.
+    data_of_librt: Vec<Range<usize>>,
 }
 
 unsafe extern "C" fn note_segments(object: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
@@ -132,7 +135,7 @@ unsafe extern "C" fn note_segments(object: *mut libc::dl_phdr_info, _: usize, fo
             if segment.p_flags & libc::PF_X != 0 {
                 found.code.push(range);
             } else if segment.p_flags & libc::PF_W != 0 {
-                found.data.push(range);
+                if name == b"librt.so.1" { &mut found.data_of_librt } else { &mut found.data }.push(range);
             }
         }
     }

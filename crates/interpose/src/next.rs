@@ -1,13 +1,12 @@
 //! Reaches the functions that this crate replaces.
 //!
-//! All are looked up at load, because a later look-up has to wait for the loader's lock.
+//! All are looked up at load, because later another thread may be changing the loader's list.
 
+pub mod parts;
 mod symbols;
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-
-static IS_LOADED: AtomicBool = AtomicBool::new(false);
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Declares `NEXT`, the record of the next definition of this name.
 macro_rules! declare_next {
@@ -52,9 +51,7 @@ impl Next {
     #[cold]
     #[inline(never)]
     fn look_up(&self) -> usize {
-        // A library that is loaded later, such as libutil before glibc 2.34, may bring the function.
-        let find = || symbols::after_ours(self.name);
-        let address = if IS_LOADED.load(Ordering::Relaxed) { symbols::with_list_locked(find) } else { find() };
+        let address = symbols::after_ours(self.name);
         self.address.store(address.unwrap_or(0), Ordering::Relaxed);
         address.unwrap_or(missing as *const () as usize)
     }
@@ -70,10 +67,11 @@ pub fn look_up_all() {
         static __start_stillpoint_next: [Next; 0];
         static __stop_stillpoint_next: [Next; 0];
     }
+    parts::load();
     let (start, stop) = ((&raw const __start_stillpoint_next).addr(), (&raw const __stop_stillpoint_next).addr());
     for entry in (start..stop).step_by(size_of::<Next>()) {
         // SAFETY: the linker puts these two symbols around the section, which holds nothing else.
-        unsafe { &*(entry as *const Next) }.address();
+        let next = unsafe { &*(entry as *const Next) };
+        next.address.store(next.address(), Ordering::Relaxed);
     }
-    IS_LOADED.store(true, Ordering::Relaxed);
 }

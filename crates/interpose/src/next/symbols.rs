@@ -5,6 +5,7 @@
 //! old programs.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
 
 use libc::Elf64_Sym;
 
@@ -46,17 +47,13 @@ pub fn after_ours(name: &CStr) -> Option<usize> {
     }
 }
 
-pub fn with_list_locked(find: impl Fn() -> Option<usize>) -> Option<usize> {
-    unsafe extern "C" fn visit(_: *mut libc::dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
-        // SAFETY: it is the closure below.
-        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
-        1
-    }
-    let mut found = None;
-    let mut work: &mut dyn FnMut() = &mut || found = find();
-    // SAFETY: `visit` gets what it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut work).cast()) };
-    found
+/// The part of a library before its variables.
+///
+/// # Safety
+/// The handle must be null, or from `dlopen`.
+pub unsafe fn code_of(handle: *mut c_void) -> Range<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { handle.cast::<Library>().as_ref() }.map_or(0..0, |library| library.base..library.dynamic.addr())
 }
 
 impl Library {

@@ -8,6 +8,7 @@ use super::calls::call;
 use super::from_libc;
 use crate::ids::table::Ids;
 use crate::ids::{child_since, of_new_child};
+use crate::next::parts;
 use crate::{raw, spawn};
 
 fn new_child(create: impl FnOnce() -> pid_t) -> pid_t {
@@ -30,8 +31,15 @@ forks! {
     fork();
     __fork();
     _Fork();
-    forkpty(master, name, settings, size);
     clone(function, stack, flags, argument, parent_id, storage, child_id);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn forkpty(master: usize, name: usize, settings: usize, size: usize) -> pid_t {
+    // SAFETY: as for libc's.
+    let create = || unsafe { next!(forkpty: fn(usize, usize, usize, usize) -> pid_t)(master, name, settings, size) };
+    // libutil's calls our `fork`.
+    if parts::exist() { create() } else { new_child(create) }
 }
 
 #[unsafe(no_mangle)]

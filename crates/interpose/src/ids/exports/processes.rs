@@ -3,6 +3,7 @@
 use libc::{SYS_fcntl, SYS_ioctl, c_int, pid_t};
 
 use super::calls::{self, call};
+use crate::next::parts;
 use crate::{ids, raw};
 
 /// Functions that are one system call with the same arguments.
@@ -16,22 +17,50 @@ macro_rules! system_calls {
     )*};
 }
 
-/// These can be asked twice, which is quicker than a guarded call.
-macro_rules! own_ids {
-    ($($name:ident = $number:ident;)*) => {$(
+/// It can be asked twice, which is quicker than a guarded call.
+#[inline(always)]
+fn own_id(number: i64) -> pid_t {
+    ids::again_if_resumed(|| ids::seen(ids::own(number)), |_| true)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn gettid() -> pid_t {
+    own_id(libc::SYS_gettid)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn getppid() -> pid_t {
+    own_id(libc::SYS_getppid)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn getpgrp() -> pid_t {
+    own_id(libc::SYS_getpgrp)
+}
+
+/// Functions that libpthread and its kin call too, where they are apart from libc. Those deal in the kernel's ids.
+macro_rules! by_caller {
+    ($($name:ident($first:pat, $second:pat) = $for_program:expr;)*) => {$(
+        #[unsafe(naked)]
         #[unsafe(no_mangle)]
-        extern "C-unwind" fn $name() -> pid_t {
-            ids::again_if_resumed(|| ids::seen(ids::own(libc::$number)), |_| true)
+        unsafe extern "C-unwind" fn $name() {
+            unsafe extern "C-unwind" fn serve(first: usize, second: usize, caller: usize) -> c_int {
+                let ($first, $second) = (first, second);
+                // SAFETY: as for libc's.
+                unsafe {
+                    let next = || next!($name: fn(usize, usize) -> c_int)(first, second);
+                    if parts::have_code_at(caller) { next() } else { $for_program }
+                }
+            }
+            std::arch::naked_asm!(".cfi_startproc", "mov rdx, [rsp]", "jmp {}", ".cfi_endproc", sym serve)
         }
     )*};
 }
 
-own_ids! {
-    getpid = SYS_getpid;
-    __getpid = SYS_getpid;
-    gettid = SYS_gettid;
-    getppid = SYS_getppid;
-    getpgrp = SYS_getpgrp;
+by_caller! {
+    getpid(_, _) = own_id(libc::SYS_getpid);
+    __getpid(_, _) = own_id(libc::SYS_getpid);
+    sched_setparam(thread, parameters) = call(libc::SYS_sched_setparam, [thread, parameters]) as c_int;
 }
 
 system_calls! {
@@ -47,7 +76,6 @@ system_calls! {
     setpriority(kind, who, priority) = SYS_setpriority;
     prlimit(process, resource, new, old) = SYS_prlimit64;
     prlimit64(process, resource, new, old) = SYS_prlimit64;
-    sched_setparam(thread, parameters) = SYS_sched_setparam;
     sched_getparam(thread, parameters) = SYS_sched_getparam;
     sched_setscheduler(thread, policy, parameters) = SYS_sched_setscheduler;
     sched_getscheduler(thread) = SYS_sched_getscheduler;
