@@ -18,11 +18,15 @@ pub mod shield;
 pub mod spawn;
 #[cfg(feature = "exports")]
 mod syscall;
+#[cfg(feature = "exports")]
+mod thread_exit;
 
 /// For the library's constructor, in every process that has it.
 pub fn on_load() {
     #[cfg(feature = "exports")]
     next::look_up_all();
+    #[cfg(feature = "exports")]
+    thread_exit::key();
     spawn::on_load();
     ids::on_load();
     clocks::on_load();
