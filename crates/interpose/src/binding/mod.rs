@@ -7,7 +7,7 @@ mod cpus;
 mod exports;
 mod moves;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use self::cpus::Cpus;
 use self::moves::MOVES;
@@ -20,9 +20,14 @@ static HAS_PINNED: AtomicBool = AtomicBool::new(false);
 /// whether a thread was pinned at all, and whether two were apart. It counts only where it agrees with the kernel.
 static WISHES: Table<Wish> = Table::new();
 
+/// Marks the key of what a thread was made with. Its maker notes that when the thread may have pinned itself already.
+const AT_BIRTH: usize = 1;
+
 #[derive(Clone, Copy)]
 struct Wish {
-    cpus: Cpus,
+    cpus: Option<Cpus>,
+    /// Of a thread's two wishes the later counts.
+    turn: u64,
     /// The kernel's id of a restored thread that is still to be pinned, or 0.
     restored: i32,
 }
@@ -37,11 +42,16 @@ fn note_pinning() {
     HAS_PINNED.store(true, SeqCst);
 }
 
-fn record(thread: libc::pthread_t, cpus: Option<Cpus>) {
-    match cpus {
-        Some(cpus) => drop(WISHES.set(thread as usize, Wish { cpus, restored: 0 })),
-        None => WISHES.remove(thread as usize),
+impl Wish {
+    fn new(cpus: Option<Cpus>) -> Self {
+        static TURNS: AtomicU64 = AtomicU64::new(0);
+        Self { cpus, turn: TURNS.fetch_add(1, SeqCst), restored: 0 }
     }
+}
+
+fn wish_of(thread: libc::pthread_t) -> Option<Cpus> {
+    let wishes = [0, AT_BIRTH].into_iter().filter_map(|mark| WISHES.get(thread as usize | mark));
+    wishes.max_by_key(|wish| wish.turn)?.cpus
 }
 
 /// Sets the CPUs of `thread`, if it is known, by way of `set`, which takes no lock and returns 0 unless it fails.
@@ -60,7 +70,7 @@ unsafe fn pin(
     raw::undisturbed(|| {
         let result = set(size_of::<Cpus>(), MOVES.apply(&wish).as_mask());
         if let (0, Some(thread)) = (result, thread) {
-            record(thread, Some(wish));
+            WISHES.set(thread as usize, Wish::new(Some(wish)));
         }
         result
     })
@@ -98,6 +108,7 @@ pub unsafe fn create_thread(
     // SAFETY: the caller's promise. The mask in the attributes has this size already, so it is changed in place.
     unsafe {
         let given = given_in(attributes);
+        let wish = Wish::new(given.or_else(|| wish_of(libc::pthread_self())));
         loop {
             let allocation = MOVES.allocation();
             if let Some(moved) = given.map(|given| MOVES.apply(&given)).filter(|&it| Some(it) != given_in(attributes)) {
@@ -109,7 +120,7 @@ pub unsafe fn create_thread(
                 error => return error,
             }
         }
-        record(*thread, given.or_else(|| WISHES.get(libc::pthread_self() as usize).map(|wish| wish.cpus)));
+        WISHES.set(*thread as usize | AT_BIRTH, wish);
     }
     0
 }
@@ -147,16 +158,15 @@ impl Pinning {
         let Some(actual) = HAS_PINNED.load(SeqCst).then(|| Cpus::of_thread(0)).flatten() else { return Self(None) };
         let allocation = MOVES.allocation();
         let agrees = |wish: &Cpus| MOVES.apply(wish).and(&allocation) == actual.and(&allocation);
-        let wish = WISHES.get(thread as usize).map(|wish| wish.cpus).filter(agrees);
+        let wish = wish_of(thread).filter(agrees);
         let wish = wish.or(Some(actual).filter(|actual| *actual != allocation));
         Self(wish.filter(|wish| !MOVES.is_whole_allocation(wish)))
     }
 
     /// On the restored thread, which has the kernel's id `id`. It is pinned by [`resume`].
     pub fn restore(&self, thread: libc::pthread_t, id: i32) {
-        match self.0 {
-            Some(cpus) => drop(WISHES.set(thread as usize, Wish { cpus, restored: id })),
-            None => WISHES.remove(thread as usize),
+        if HAS_PINNED.load(SeqCst) {
+            WISHES.set(thread as usize, Wish { restored: id, ..Wish::new(self.0) });
         }
     }
 }
@@ -165,11 +175,13 @@ impl Pinning {
 pub fn resume() {
     let Some(allocation) = Cpus::of_thread(0) else { return };
     MOVES.enter(&allocation);
-    for (thread, Wish { cpus, restored }) in WISHES.entries().filter(|(_, wish)| wish.restored != 0) {
+    for (thread, wish) in WISHES.entries().filter(|(_, wish)| wish.restored != 0) {
         // The program may have chosen CPUs outside its allocation, which this host does not give it.
-        if !MOVES.apply(&cpus).give_to(restored) {
-            cpus.folded_into(&allocation).give_to(restored);
+        if let Some(cpus) = wish.cpus
+            && !MOVES.apply(&cpus).give_to(wish.restored)
+        {
+            cpus.folded_into(&allocation).give_to(wish.restored);
         }
-        record(thread as libc::pthread_t, Some(cpus));
+        WISHES.set(thread, Wish { restored: 0, ..wish });
     }
 }
