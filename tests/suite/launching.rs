@@ -8,7 +8,7 @@ use std::process::Command;
 
 on_both_mpis! {
     children_get_the_layer,
-    children_get_the_layer_from_an_odd_path,
+    children_get_the_layer_after_a_move_to_an_odd_path,
     a_child_is_an_mpi_job_of_its_own,
     a_script_may_change_ld_preload,
     a_script_may_clear_the_settings,
@@ -39,9 +39,20 @@ fn children_get_the_layer(mpi: Mpi) {
     with_children(mpi).through_windows();
 }
 
-fn children_get_the_layer_from_an_odd_path(mpi: Mpi) {
+fn children_get_the_layer_after_a_move_to_an_odd_path(mpi: Mpi) {
     let job = with_children(mpi);
-    job.run(&["--dir", "a b:c$LIB"]).expect_status(0);
+    let mut running = job.start();
+    let window = running.await_window();
+    running.save(&window, Then::Stop);
+    running.wait().expect_status(STOPPED);
+    let odd = "a b:c$LIB";
+    fs::rename(job.checkpoints(), job.path(odd)).unwrap();
+    window.release();
+    let mut running = job.start_with(&mut job.under_stillpoint(&["--dir", odd]));
+    while let Some(window) = running.next_window() {
+        window.release();
+    }
+    assert_eq!(running.wait().expect_status(0).resumed_from(), [1]);
 }
 
 /// `mpirun ... stillpoint run OPTIONS -- sh -c SCRIPT`

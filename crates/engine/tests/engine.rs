@@ -233,6 +233,20 @@ fn a_number_that_the_program_reuses_is_not_the_engines() {
 }
 
 #[test]
+fn children_are_known_by_who_made_them() {
+    with_engine(|passport| {
+        let mut programs = std::process::Command::new("true").spawn().unwrap();
+        check(passport, c"make_children", 0);
+        let children = BTreeSet::from_iter(footprint(passport).children);
+        programs.wait().unwrap();
+        // SAFETY: takes no place for the status.
+        let waited = std::iter::from_fn(|| Some(unsafe { libc::wait(ptr::null_mut()) }).filter(|&child| child > 0));
+        assert_eq!((children.len(), children), (5, waited.collect()));
+        assert_eq!(footprint(passport).children, []);
+    });
+}
+
+#[test]
 fn a_thread_that_libc_made_is_recognised() {
     with_engine(|passport| {
         assert!(owns_thread(call(passport, c"start_hidden_thread", 0)));

@@ -10,7 +10,7 @@ use rustix::fs::CWD;
 
 use super::environment::{Change, Entries, Strings, own_strings};
 use super::program::{self, Kind, Obstacle};
-use super::reserved_signals::AroundExec;
+use super::reserved_signals::{AroundExec, Unfreezable};
 use crate::ids;
 
 type Path = *const c_char;
@@ -209,6 +209,8 @@ unsafe fn make_child(
     let mut error = 0;
     let seen = ids::of_new_child(|| {
         let mut real = -1;
+        // The child would get the ids and clocks from before a resume. Its constructor undoes this.
+        let _unfreezable = (change == Change::AddLibrary).then(Unfreezable::new);
         // SAFETY: the caller's.
         error = unsafe { start_with(change, given, |changed| spawn(&raw mut real, changed)) };
         if error == 0 { real } else { -1 }

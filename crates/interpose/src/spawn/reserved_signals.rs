@@ -12,15 +12,30 @@ const SET_BYTES: usize = size_of::<u64>();
 /// The kernel's `sigaction`, whose first word is the handler.
 type Action = [usize; 4];
 
+/// Keeps this thread from being frozen, and a resume from falling between two steps. A child inherits it.
+pub struct Unfreezable(u64);
+
+impl Unfreezable {
+    pub fn new() -> Self {
+        Self(change_mask(libc::SIG_BLOCK, FREEZE))
+    }
+}
+
+impl Drop for Unfreezable {
+    fn drop(&mut self) {
+        change_mask(libc::SIG_SETMASK, self.0);
+    }
+}
+
 /// Makes both harmless. Dropping it, after an `exec` that failed, puts them back.
 pub struct AroundExec {
     action: Action,
-    mask: u64,
+    _unfreezable: Unfreezable,
 }
 
 impl AroundExec {
     pub fn new() -> Self {
-        Self { mask: change_mask(libc::SIG_BLOCK, FREEZE), action: exchange_action(&[libc::SIG_IGN, 0, 0, 0]) }
+        Self { _unfreezable: Unfreezable::new(), action: exchange_action(&[libc::SIG_IGN, 0, 0, 0]) }
     }
 }
 
@@ -30,7 +45,6 @@ impl Drop for AroundExec {
         if self.action[0] != libc::SIG_IGN {
             exchange_action(&self.action);
         }
-        change_mask(libc::SIG_SETMASK, self.mask);
     }
 }
 
