@@ -8,6 +8,8 @@ on_both_mpis! {
     forks = program,
     exit_statuses = program,
     programs = program,
+    signalling_descriptors = program,
+    common_memory,
     commands_in_a_loop,
     a_saved_script_runs_once,
     a_script_that_is_not_saved_gets_the_status_and_a_warning,
@@ -20,6 +22,14 @@ on_both_mpis! {
 
 fn program(mpi: Mpi, name: &str) {
     Job::new(mpi, format!("family/{name}.c")).through_windows();
+}
+
+fn common_memory(mpi: Mpi) {
+    let job = Job::new(mpi, "family/common_memory.c").options(["--keep", "9"]);
+    job.through_windows();
+    let first = &steps::report(&job, "list")[0];
+    let [bytes, memory] = ["bytes", "memory_bytes"].map(|name| first[name].as_u64().unwrap());
+    assert!(memory > 500 << 20 && bytes < 200 << 20, "{first}");
 }
 
 fn commands_in_a_loop(mpi: Mpi) {

@@ -14,6 +14,7 @@ use stillpoint_interpose::ipc::{self, Kind, Renaming};
 pub use self::kernel::{Attached, map_segment};
 use self::kernel::{State, Status};
 use crate::error::{Attempt, Error, Result};
+use crate::family::procfs;
 use crate::sharing::{self, Board, Loan, Share};
 
 const TOPIC: &str = "system-v";
@@ -45,6 +46,15 @@ pub struct Holding {
 }
 
 impl Holding {
+    /// Whether this very segment is still there, without a key or a user, since the saved job was killed.
+    fn is_left_over(&self) -> bool {
+        let then = &self.status;
+        let is_it = |now: Status| {
+            (now.key, now.creator, now.size, now.attachments) == (libc::IPC_PRIVATE, then.creator, then.size, 0)
+        };
+        self.kind == Kind::Memory && Status::of(self.kind, self.id).is_ok_and(is_it) && !procfs::is_alive(then.creator)
+    }
+
     fn describe(&self) -> String {
         let kind = match self.kind {
             Kind::Memory => "shared memory segment",
@@ -216,6 +226,9 @@ impl Rebuilding {
     pub fn fill(&self, saved: &Objects) -> Result<()> {
         for (index, object) in saved.0.iter().enumerate().filter(|(_, object)| !object.share.is_borrowed) {
             let Object { holding, state, .. } = object;
+            if holding.is_left_over() && !self.ids.values().any(|&id| id == holding.id) {
+                kernel::remove(holding.kind, holding.id);
+            }
             state.write(self.ids[&index], &holding.status).to(&format!("restore {}", holding.describe()))?;
         }
         Ok(())

@@ -68,6 +68,7 @@ pub fn capture(censuses: Vec<Census>, family: &dyn Family, rules: &Rules) -> Res
         let description = saved.objects.describe(open, &around, &mut saved.warnings);
         let description = description.map_err(|error| family.blame(open.process, error))?;
         saved.tables[open.process].timers.extend(description.timer().map(|timer| (open.number, timer)));
+        saved.tables[open.process].owners.extend(open.owner.map(|owner| (open.number, owner)));
         saved.descriptions.push(description);
     }
     for path in locked(&WATCHED).iter() {

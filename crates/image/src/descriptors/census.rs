@@ -13,6 +13,7 @@ use rustix::io::FdFlags;
 use serde::{Deserialize, Serialize};
 
 use super::launcher::InputReport;
+use super::owner::Owner;
 use super::table::{self, Identity};
 use super::{Context, Error, INHERITED, folders, locked};
 
@@ -93,6 +94,7 @@ pub struct Open {
     /// Of a pipe or socket: whether there is something to read, and whether the other end is closed.
     pub has_bytes: bool,
     pub is_hung_up: bool,
+    pub owner: Option<Owner>,
     link: OsString,
     mode: u32,
     device: u64,
@@ -118,6 +120,7 @@ impl Open {
             close_on_exec: rustix::io::fcntl_getfd(fd)?.contains(FdFlags::CLOEXEC),
             has_bytes: poll[0].revents().contains(PollFlags::IN),
             is_hung_up: poll[0].revents().intersects(PollFlags::HUP | PollFlags::ERR),
+            owner: Owner::of(number),
             link: table::link(number)?.into(),
             mode: stat.st_mode,
             device: stat.st_rdev,

@@ -13,6 +13,7 @@ mod folders;
 mod launcher;
 mod listener;
 mod lock;
+mod owner;
 mod pipe;
 mod placing;
 mod rebuilding;
@@ -85,8 +86,9 @@ pub struct Table {
     /// In ascending order.
     slots: Vec<Slot>,
     locks: Vec<(RawFd, Lock)>,
-    /// The timers of which it has the first descriptor.
+    /// Of the descriptions of which it has the first descriptor.
     timers: Vec<(RawFd, event::Timer)>,
+    owners: Vec<(RawFd, owner::Owner)>,
     working: OsString,
     umask: u32,
 }
@@ -215,6 +217,11 @@ impl Table {
         self.timers
             .iter()
             .try_for_each(|(number, timer)| timer.start(*number).context(|| format!("start the timer {number}")))
+    }
+
+    /// Once the process knows the new ids of the others.
+    pub fn set_owners(&self) {
+        self.owners.iter().for_each(|(number, owner)| owner.set(*number));
     }
 
     fn take_locks(&self) -> Result<(), Error> {

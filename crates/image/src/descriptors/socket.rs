@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -23,6 +23,8 @@ const RECEIVING_SHUT: u8 = 1;
 const SENDING_SHUT: u8 = 2;
 
 const TIMEOUTS: [Timeout; 2] = [Timeout::Recv, Timeout::Send];
+/// The other options that mean something to a Unix socket. Each is a number.
+const OPTIONS: [libc::c_int; 4] = [libc::SO_PASSCRED, libc::SO_TIMESTAMP, libc::SO_RCVLOWAT, libc::SO_PEEK_OFF];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SocketPair {
@@ -38,6 +40,7 @@ struct End {
     shut: u8,
     send_buffer: usize,
     timeouts: [Option<Duration>; 2],
+    options: Vec<libc::c_int>,
 }
 
 /// What only the kernel's socket diagnostics show.
@@ -106,6 +109,9 @@ impl SocketPair {
             for (which, timeout) in TIMEOUTS.into_iter().zip(end.timeouts) {
                 sockopt::set_socket_timeout(socket, which, timeout)?;
             }
+            for (option, &value) in OPTIONS.into_iter().zip(&end.options) {
+                set_option(socket.as_fd(), option, value)?;
+            }
             for (bit, how) in [(RECEIVING_SHUT, Shutdown::Read), (SENDING_SHUT, Shutdown::Write)] {
                 if end.shut & bit != 0 {
                     rustix::net::shutdown(socket, how)?;
@@ -130,9 +136,11 @@ pub fn is_named(socket: &OwnedFd, name: &str) -> bool {
 
 impl End {
     fn capture(open: &Open, kind: SocketType) -> io::Result<Self> {
-        set_peek_offset(open, 0)?;
+        let options = OPTIONS.into_iter().map(|it| option(open.fd(), it)).collect::<io::Result<Vec<_>>>()?;
+        // From 0 up, each peek goes on where the last one ended.
+        set_option(open.fd(), libc::SO_PEEK_OFF, 0)?;
         let unread = peek_all(open, kind);
-        set_peek_offset(open, -1)?;
+        set_option(open.fd(), libc::SO_PEEK_OFF, options[OPTIONS.len() - 1])?;
         let [receiving, sending] = TIMEOUTS.map(|which| sockopt::socket_timeout(open.fd(), which));
         Ok(Self {
             inode: open.identity.1,
@@ -140,16 +148,23 @@ impl End {
             shut: diagnose(open)?.shut,
             send_buffer: sockopt::socket_send_buffer_size(open.fd())?,
             timeouts: [receiving?, sending?],
+            options,
         })
     }
 }
 
-/// From 0 up, each peek goes on where the last one ended; -1 is the default, which does not.
-fn set_peek_offset(open: &Open, offset: libc::c_int) -> io::Result<()> {
-    let (value, size) = ((&raw const offset).cast(), size_of_val(&offset) as libc::socklen_t);
+fn option(socket: BorrowedFd, option: libc::c_int) -> io::Result<libc::c_int> {
+    let (mut value, mut size) = (0, size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: `value` has `size` bytes.
+    let result =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, (&raw mut value).cast(), &mut size) };
+    table::checked(result).map(|_| value)
+}
+
+fn set_option(socket: BorrowedFd, option: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    let (value, size) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: `value` points to `size` bytes.
-    table::checked(unsafe { libc::setsockopt(open.fd().as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEEK_OFF, value, size) })
-        .map(drop)
+    table::checked(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, value, size) }).map(drop)
 }
 
 fn peek_all(open: &Open, kind: SocketType) -> io::Result<Vec<Vec<u8>>> {

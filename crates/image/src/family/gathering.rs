@@ -33,8 +33,9 @@ pub struct Family {
     pub(super) relatives: Vec<(i32, Channel)>,
     pub tree: Tree,
     pub warnings: Vec<String>,
-    /// After a restore: the kernel's id of each member.
+    /// After a restore: the kernel's id of each member, and the leader's descriptors.
     pub(super) new_ids: Vec<i32>,
+    pub(super) table: descriptors::Table,
 }
 
 pub fn has_children() -> bool {
@@ -72,7 +73,7 @@ impl Family {
         if script.is_some() || has_children() || spawn::has_spawned() {
             gathering.freeze_all(deadline)?;
         }
-        Ok(Self { tree: gathering.tree()?, relatives: gathering.frozen, warnings, new_ids: Vec::new() })
+        Ok(Self { tree: gathering.tree()?, relatives: gathering.frozen, warnings, ..Self::default() })
     }
 
     pub fn size(&self) -> usize {

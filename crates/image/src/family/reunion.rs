@@ -10,6 +10,7 @@ use stillpoint_interpose::{shield, spawn};
 
 use super::channel::Channel;
 use super::gathering::Family;
+use crate::descriptors::Table;
 use crate::error::{Error, Result};
 use crate::restore::arrival::Arrival;
 
@@ -42,8 +43,9 @@ impl News {
         self.warnings.extend(other.warnings);
     }
 
-    fn take_in(&self) {
+    fn take_in(&self, table: &Table) {
         ids::learn(&self.identities);
+        table.set_owners();
         clocks::resume(self.clock_offsets, Reading::default());
     }
 
@@ -52,7 +54,7 @@ impl News {
         let channel = adopt(*arrival.channels.first().ok_or(io::ErrorKind::NotFound)?);
         channel.send(&Self { warnings: arrival.resumed.warnings, ..Self::of_this_process() }, &[])?;
         let (Bulletin { news, libraries, stop_signals }, _) = channel.receive()?;
-        news.take_in();
+        news.take_in(&arrival.table);
         spawn::relocate(&libraries);
         shield::raise(stop_signals);
         channel.send(&(), &[])?;
@@ -73,6 +75,7 @@ impl Family {
         let channels = arrival.channels.iter().skip(usize::from(self.tree.is_script)).map(|&number| adopt(number));
         self.relatives = arrival.processes.iter().skip(1).copied().zip(channels).collect();
         self.new_ids.clone_from(&arrival.processes);
+        self.table = arrival.table.clone();
     }
 
     pub fn collect_news(&self) -> Result<News> {
@@ -87,7 +90,7 @@ impl Family {
 
     /// Lets the relatives run, once all have taken the news in.
     pub fn spread(&mut self, news: News) -> Result<()> {
-        news.take_in();
+        news.take_in(&self.table);
         let bulletin = Bulletin { news, libraries: spawn::whereabouts(), stop_signals: shield::signals() };
         let channels = || self.relatives.iter().map(|(_, channel)| channel);
         channels().try_for_each(|channel| channel.send(&bulletin, &[])).map_err(lost)?;

@@ -22,7 +22,6 @@ use crate::{Resumed, allocator, kept, sys};
 pub struct Message {
     pub arrival: Arrival,
     pub known_files: kept::Known,
-    pub table: Table,
     pub launchers: Vec<Stream>,
     pub watches_input: bool,
     pub family: u64,
@@ -34,6 +33,7 @@ pub struct Message {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Arrival {
     pub resumed: Resumed,
+    pub table: Table,
     /// The kernel's new id of each member of the tree.
     pub processes: Vec<i32>,
     /// To each relative, or to the leader.
@@ -55,7 +55,7 @@ pub fn complete(threads: &Threads, revived: &Revived, process: &Process, attribu
     let complete = || -> Result<Arrival> {
         // SAFETY: the restorer's memory is still mapped.
         let message = postcard::from_bytes(unsafe { &*(*ARGUMENTS.load(Ordering::Acquire)).message });
-        let Message { mut arrival, known_files, table, launchers, watches_input, family, script, system_v } =
+        let Message { mut arrival, known_files, launchers, watches_input, family, script, system_v } =
             message.map_err(|_| Error::Refused("it was saved by another build of Stillpoint".into()))?;
         // SAFETY: the message is copied, and every thread is back on its own stack.
         unsafe { sys::unmap(STAGING.start..HANDOFF.end) };
@@ -64,10 +64,10 @@ pub fn complete(threads: &Threads, revived: &Revived, process: &Process, attribu
             *kept::known() = known_files;
         }
         family::resumed(family, script);
-        table.resumed(&launchers, watches_input)?;
+        arrival.table.resumed(&launchers, watches_input)?;
         let warnings = attributes.restore(&|id| revived.new_id(id));
         arrival.resumed.warnings.extend(warnings.to("restore its signal handlers, timers and limits")?);
-        table.start_timers()?;
+        arrival.table.start_timers()?;
         threads.finish_restore(revived, Layouts { saved: process.cpu.xsave, current: Cpu::current().xsave })?;
         ipc::resume(&system_v);
         Ok(arrival)

@@ -1,6 +1,6 @@
-//! The restorers of a family. The first forks the others in the shape of the saved tree, before any memory is staged.
+//! The restorers of a family. They descend from the first one, in the shape of the saved tree.
 //!
-//! Each stages its own process and reports. It then waits for its share of what the first restorer rebuilds, and ends
+//! Each stages its own process, forks its children and reports. It then waits for its share of what the first restorer rebuilds, and ends
 //! if that one hangs up, so a resume that is refused leaves nothing behind.
 
 use std::convert::Infallible;
@@ -40,16 +40,17 @@ pub struct Crew {
     children: Vec<Pid>,
 }
 
-struct Forking<'a> {
-    image: &'a mut Option<Image>,
+struct Forking {
+    /// A new restorer takes it.
+    image: Option<Image>,
     tree: Tree,
     /// Both ends for each live member, the first restorer's first.
     pairs: Vec<Option<(Channel, Channel)>>,
 }
 
 impl Crew {
-    /// `image` is there again when this returns.
-    pub fn muster(image: &mut Option<Image>, tree: Tree, live: usize) -> Result<Self> {
+    pub fn muster(image: Image) -> Result<(Self, Image)> {
+        let (tree, live) = (image.index.tree.clone(), image.index.processes.len());
         let pair = |member| (member != 0 || tree.is_script).then(Channel::pair).transpose();
         let pairs = (0..live).map(pair).collect::<io::Result<_>>().to("connect the restorers of its processes")?;
         let mut crew =
@@ -58,23 +59,23 @@ impl Crew {
             // SAFETY: it is the default. With the signal ignored, a child that ends would leave nothing to wait for.
             unsafe { signals::set_action(libc::SIGCHLD, &Action::default()) }.to("wait for children")?;
         }
-        let mut forking = Forking { image, tree, pairs };
+        let mut forking = Forking { image: Some(image), tree, pairs };
         let forked = forking.fork_eldest(&mut crew.children);
         crew.channels = forking.pairs.into_iter().map(|pair| Some(pair?.0)).collect();
         crew.note(forked?);
-        Ok(crew)
+        Ok((crew, forking.image.expect("only a new restorer takes the image")))
     }
 
     fn note(&mut self, ids: Ids) {
         ids.into_iter().for_each(|(member, id)| self.processes[member] = id);
     }
 
-    /// Damage counts for more than a refusal that may follow from it.
+    /// Damage counts most, and the silence of a restorer that its parent could not make counts least.
     pub fn await_staging(&mut self) -> Result<()> {
         let reports: Vec<Result<Ids>> = self.channels.iter().flatten().map(hear).collect();
         let (ids, errors): (Vec<_>, Vec<_>) = reports.into_iter().partition(Result::is_ok);
         ids.into_iter().flatten().for_each(|ids| self.note(ids));
-        errors.into_iter().filter_map(Result::err).max_by_key(Error::is_damage).map_or(Ok(()), Err)
+        errors.into_iter().filter_map(Result::err).max_by_key(|it| (it.is_damage(), !it.may_pass())).map_or(Ok(()), Err)
     }
 
     /// Returns once the restorer has nothing left that can fail but the last step.
@@ -101,7 +102,7 @@ impl Drop for Crew {
 }
 
 fn hear<T: serde::de::DeserializeOwned>(channel: &Channel) -> Result<T> {
-    let lost = |_| Error::Refused("the restorer of one of its processes was killed, perhaps for lack of memory".into());
+    let lost = |_| Error::Passing("the restorer of one of its processes was killed, perhaps for lack of memory".into());
     channel.receive::<Result<T>>().map_err(lost)?.0
 }
 
@@ -119,7 +120,7 @@ fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-impl Forking<'_> {
+impl Forking {
     fn fork_eldest(&mut self, children: &mut Vec<Pid>) -> Result<Ids> {
         if self.tree.is_script {
             process::set_child_subreaper(Some(process::getpid())).to("adopt the script's orphans")?;
@@ -170,22 +171,21 @@ impl Forking<'_> {
         } else {
             Ok(())
         };
-        let ended = self.fork_children(Parent::Member(member), &mut Vec::new());
+        let ended = (placed.to("give a process its session or group"))
+            .and_then(|()| self.image.as_mut().map_or(Ok(()), |image| image.load(member)))
+            .and_then(|()| self.fork_children(Parent::Member(member), &mut Vec::new()));
         let (Some((_, channel)), Some(image)) = (self.pairs[member].take(), self.image.take()) else { exit(1) };
         self.pairs.clear();
-        let ended = placed.to("give a process its session or group").and(ended);
         let Err(error) = serve(image, member, ended, channel);
         threads::give_up(&error.to_string())
     }
 }
 
 fn serve(image: Image, member: usize, ended: Result<Ids>, channel: Channel) -> Result<Infallible> {
-    let staged = ended.and_then(|ended| Ok(([ended, vec![(member, sys::process_id())]].concat(), image.load(member)?)));
-    let told = channel.send(&staged.as_ref().map(|(ids, _)| ids).map_err(Error::clone), &[]);
+    let staged = ended.map(|ended| [ended, vec![(member, sys::process_id())]].concat());
+    let told = channel.send(&staged, &[]);
     let limit = RaisedLimit::new();
-    let (Ok((_, loaded)), Ok((commission, mut descriptors))) = (staged, told.and_then(|()| channel.receive())) else {
-        exit(1)
-    };
+    let (Ok(_), Ok((commission, mut descriptors))) = (staged, told.and_then(|()| channel.receive())) else { exit(1) };
     let Commission { supplies, kept, group, message } = commission;
     // One that began a session has its group already.
     let _ = process::setpgid(None, Pid::from_raw(group));
@@ -195,7 +195,7 @@ fn serve(image: Image, member: usize, ended: Result<Ids>, channel: Channel) -> R
     // Moving descriptors into place may give it another number.
     let first_number = channel.number();
     channels.insert(0, channel.into());
-    let equipped = image.equip(loaded, supplies.into_iter().zip(descriptors).collect(), keep, channels, message, limit);
+    let equipped = image.equip(supplies.into_iter().zip(descriptors).collect(), keep, channels, message, limit);
     let number = equipped.as_ref().map_or(first_number, |(_, channels)| channels[0]);
     // SAFETY: it is open, and stays so for the restored process.
     let channel = std::mem::ManuallyDrop::new(Channel::from(unsafe { OwnedFd::from_raw_fd(number) }));

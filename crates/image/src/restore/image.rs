@@ -28,10 +28,11 @@ pub struct Image {
     pub warnings: Vec<String>,
     files: Vec<File>,
     path: PathBuf,
+    loaded: Loaded,
 }
 
 /// The private memory of one process, staged.
-pub struct Loaded {
+struct Loaded {
     member: usize,
     staging: Staging,
     kernel_pages: Vec<(Range<usize>, usize)>,
@@ -61,17 +62,18 @@ impl Image {
         let shared = index.regions.iter().zip(&index.contents.memory).filter(|(region, _)| region.is_shared());
         reader.check(shared.map(|(_, chunks)| chunks).chain(&index.contents.attachments).flatten())?;
         let report = index.report(source.number, length, source.checksum);
-        Ok(Self { index, reader, report, known_files, warnings, files, path })
+        let loaded = Loaded { member: 0, staging: Staging::new(&index.regions)?, kernel_pages: Vec::new() };
+        Ok(Self { index, reader, report, known_files, warnings, files, path, loaded })
     }
 
     /// Reads and checks the private memory of one process.
-    pub fn load(&self, member: usize) -> Result<Loaded> {
-        let part = self.index.part(member);
+    pub fn load(&mut self, member: usize) -> Result<()> {
+        let (part, loaded) = (self.index.part(member), &mut self.loaded);
         request_register_state(part.process)?;
-        let mut staging = Staging::plan(part.regions)?;
-        staging.load_private(&part, &self.files, &self.reader)?;
-        let kernel_pages = stage_vdso(part.process, &mut staging, &self.path)?;
-        Ok(Loaded { member, staging, kernel_pages })
+        loaded.staging.plan(part.regions)?;
+        loaded.staging.load_private(&part, &self.files, &self.reader)?;
+        (loaded.member, loaded.kernel_pages) = (member, stage_vdso(part.process, &mut loaded.staging, &self.path)?);
+        Ok(())
     }
 
     /// The descriptions that a process has mapped.
@@ -84,14 +86,13 @@ impl Image {
     /// `kept_descriptors`, and `channels` its `channels`.
     pub fn equip(
         self,
-        loaded: Loaded,
         supplies: Supplies,
         keep: Vec<RawFd>,
         channels: Vec<OwnedFd>,
         mut message: Message,
         limit: RaisedLimit,
     ) -> Result<(Ready, Vec<RawFd>)> {
-        let Self { mut index, reader, files, .. } = self;
+        let Self { mut index, reader, files, mut loaded, .. } = self;
         let segments = index.system_v.real_ids(&message.system_v);
         loaded.staging.load_shared(&index.part(loaded.member), &supplies, &segments, &reader)?;
         drop((reader, files));

@@ -2,6 +2,7 @@
 //! themselves up.
 
 pub mod arrival;
+mod commons;
 mod crew;
 mod image;
 mod reader;
@@ -17,7 +18,7 @@ use stillpoint_interpose::spawn;
 
 use self::arrival::{Arrival, Message};
 use self::crew::{Commission, Crew};
-use self::image::{Image, Loaded};
+use self::image::Image;
 use self::reader::Reader;
 use crate::descriptors::{ReadAttachment, Rebuilding, Stream};
 use crate::error::{Attempt, Result};
@@ -41,23 +42,20 @@ pub fn verify(source: &Source) -> Result<()> {
 /// Loads and checks the image, and changes nothing outside this process and its children. One can be staged at a time.
 /// The caller must be the main and only thread.
 pub fn stage(source: &Source) -> Result<Staged> {
-    let image = Image::open(source)?;
-    let (tree, live) = (image.index.tree.clone(), image.index.processes.len());
-    let mut image = Some(image);
-    let mut crew = Crew::muster(&mut image, tree, live)?;
-    let image = image.expect("only a forked restorer takes the image");
-    let own = (!image.index.tree.is_script).then(|| image.load(0)).transpose()?;
+    let mut image = Image::open(source)?;
+    if !image.index.tree.is_script {
+        image.load(0)?;
+    }
+    let (mut crew, image) = Crew::muster(image)?;
     crew.await_staging()?;
     image.index.descriptors.check()?;
     let rebuilding = image.index.descriptors.begin_rebuilding();
-    Ok(Staged { image, own, crew, rebuilding, system_v: system_v::Rebuilding::default() })
+    Ok(Staged { image, crew, rebuilding, system_v: system_v::Rebuilding::default() })
 }
 
 /// The steps are `offer`, `borrow`, `roll_back` and `restore`. All ranks finish each before any takes the next.
 pub struct Staged {
     image: Image,
-    /// `None` if this process is to stay, as the supervisor of a script.
-    own: Option<Loaded>,
     crew: Crew,
     rebuilding: Rebuilding,
     system_v: system_v::Rebuilding,
@@ -74,7 +72,7 @@ pub struct Supervised {
 impl Staged {
     /// Whether this process will stay, as the supervisor of a script.
     pub fn is_script(&self) -> bool {
-        self.own.is_none()
+        self.image.index.tree.is_script
     }
 
     /// Makes what other ranks share with this one.
@@ -104,7 +102,7 @@ impl Staged {
 
     /// Becomes the saved leader, or returns if that is a script's child. The arguments come out in [`Resumed`].
     pub fn restore(self, note: Vec<u8>, keep: &[RawFd], environment: Vec<CString>) -> Result<Supervised> {
-        let Self { image, own, mut crew, mut rebuilding, mut system_v } = self;
+        let Self { image, mut crew, mut rebuilding, mut system_v } = self;
         let _blocked = signals::Blocked::new();
         let (descriptors, tree) = (&image.index.descriptors, &image.index.tree);
         rebuilding.open(descriptors, &crew.processes)?;
@@ -113,9 +111,12 @@ impl Staged {
         let script = Script { supervisor: sys::process_id(), root: crew.processes[root] };
         let (family, launchers) = (family::new_name(), Stream::all());
         let message = |member: usize| Message {
-            arrival: Arrival { processes: crew.processes.clone(), ..Arrival::default() },
+            arrival: Arrival {
+                processes: crew.processes.clone(),
+                table: descriptors.tables()[member].clone(),
+                ..Arrival::default()
+            },
             known_files: kept::Known::new(),
-            table: descriptors.tables()[member].clone(),
             launchers: launchers.clone(),
             watches_input: member == 0 || member == root,
             family,
@@ -133,7 +134,7 @@ impl Staged {
         let mut leaders = Message { known_files: image.known_files.clone(), ..message(0) };
         let (report, warnings) = (image.report.clone(), [&image.warnings[..], &rebuilding.warnings].concat());
         leaders.arrival.resumed = Resumed { environment, note, kept_descriptors: Vec::new(), report, warnings };
-        let Some(loaded) = own else {
+        if tree.is_script {
             // SAFETY: the caller keeps them open.
             let keep = keep.iter().map(|&number| unsafe { BorrowedFd::borrow_raw(number) });
             let others: Vec<_> =
@@ -144,12 +145,12 @@ impl Staged {
             system_v.release();
             spawn::set_family(family);
             return Ok(Supervised { script, leader: crew.processes[0], listener });
-        };
+        }
 
         let supplies = rebuilding.own_supplies(descriptors, &image.mapped_by(0))?;
         let limit = rebuilding.finish();
         let channels = crew.channels.drain(..).flatten().map(OwnedFd::from).collect();
-        let (ready, _) = image.equip(loaded, supplies, keep.to_vec(), channels, leaders, limit)?;
+        let (ready, _) = image.equip(supplies, keep.to_vec(), channels, leaders, limit)?;
         match ready.enter()? {}
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::commons::{self, Common};
 use super::reader::{self, Reader};
 use crate::descriptors::Supplies;
 use crate::error::{Attempt, Error, Result};
@@ -24,37 +25,63 @@ const READ_WRITE: u32 = (libc::PROT_READ | libc::PROT_WRITE) as u32;
 pub struct Staging {
     /// Where each mapping is, and where it belongs.
     pub moves: Vec<(Range<usize>, usize)>,
+    commons: Vec<Common>,
+    /// Where the commons end, and where all that is staged does.
+    commons_end: usize,
+    end: usize,
 }
 
 impl Staging {
-    /// Finds a place for each region. The offset within a huge page stays, so that huge pages move whole.
-    pub fn plan(regions: &[Region]) -> Result<Self> {
-        sys::map_fresh(STAGING.start..STAGING.start + PAGE).to("reserve addresses for the saved memory")?;
-        let mut staging = Self { moves: Vec::new() };
-        regions.iter().try_for_each(|region| staging.place(&region.range, region.flags.huge_page).map(drop))?;
+    /// For the first restorer. `regions` are those of all processes.
+    pub fn new(regions: &[Region]) -> Result<Self> {
+        let end = STAGING.start + PAGE;
+        sys::map_fresh(STAGING.start..end).to("reserve addresses for the saved memory")?;
+        let mut staging = Self { moves: Vec::new(), commons: Vec::new(), commons_end: end, end };
+        for mut common in commons::find(regions) {
+            let at = staging.find_room(&common.region.range, None)?;
+            map_anonymous(&at, &common.region, READ_WRITE, &[])
+                .to(&format!("map {} bytes of the saved memory", at.len()))?;
+            common.start = at.start;
+            staging.commons.push(common);
+        }
+        staging.commons_end = staging.end;
         Ok(staging)
     }
 
-    fn place(&mut self, range: &Range<usize>, huge_page: Option<usize>) -> Result<Range<usize>> {
+    /// Finds a place for each region of one process, in place of what a parent has staged.
+    pub fn plan(&mut self, regions: &[Region]) -> Result<()> {
+        // SAFETY: nothing points into it.
+        unsafe { sys::unmap(self.commons_end..STAGING.end) };
+        (self.end, self.moves) = (self.commons_end, Vec::new());
+        for region in regions {
+            let in_common = self.commons.iter().find(|it| it.holds(region)).map(|it| it.staged(&region.range));
+            let at = in_common.map_or_else(|| self.find_room(&region.range, region.flags.huge_page), Ok)?;
+            self.moves.push((at, region.range.start));
+        }
+        Ok(())
+    }
+
+    /// The offset within a huge page stays, so that huge pages move whole.
+    fn find_room(&mut self, range: &Range<usize>, huge_page: Option<usize>) -> Result<Range<usize>> {
         // The gap keeps the kernel from merging neighbours.
-        let free = self.moves.last().map_or(STAGING.start, |(last, _)| last.end) + 2 * PAGE;
-        let unit = huge_page.unwrap_or(HUGE_PAGE);
+        let (free, unit) = (self.end + 2 * PAGE, huge_page.unwrap_or(HUGE_PAGE));
         let start = if range.len() < unit { free } else { free.next_multiple_of(unit) + range.start % unit };
         if start + range.len() > STAGING.end {
             return Err(Error::Refused("the saved address space is too large to restore".into()));
         }
-        self.moves.push((start..start + range.len(), range.start));
-        Ok(start..start + range.len())
+        self.end = start + range.len();
+        Ok(start..self.end)
     }
 
     /// Adds a piece of code that belongs at `address`.
     pub fn add_code(&mut self, address: usize, code: &[u8]) -> Result<()> {
-        let at = self.place(&(address..address + code.len().next_multiple_of(PAGE)), None)?;
+        let at = self.find_room(&(address..address + code.len().next_multiple_of(PAGE)), None)?;
+        self.moves.push((at.clone(), address));
         sys::map_code(at.start, code).to("map a stand-in for the vDSO")
     }
 
     /// Maps and fills all that does not depend on the program's files.
-    pub fn load_private(&self, part: &Part, files: &[File], reader: &Reader) -> Result<()> {
+    pub fn load_private(&mut self, part: &Part, files: &[File], reader: &Reader) -> Result<()> {
         self.load(part, false, reader, |at, region, protection, chunks| match region.backing {
             Backing::File(file) => map_private(at, region, protection, &files[file]),
             _ => map_anonymous(at, region, protection, chunks),
@@ -62,7 +89,7 @@ impl Staging {
     }
 
     /// Call once the program's files are back. `segments` are the kernel's ids of System V's objects.
-    pub fn load_shared(&self, part: &Part, supplies: &Supplies, segments: &[i32], reader: &Reader) -> Result<()> {
+    pub fn load_shared(&mut self, part: &Part, supplies: &Supplies, segments: &[i32], reader: &Reader) -> Result<()> {
         self.load(part, true, reader, |at, region, protection, chunks| match region.backing {
             Backing::Segment(segment) => {
                 system_v::map_segment(segments[segment], region.offset, at)?;
@@ -81,7 +108,7 @@ impl Staging {
     }
 
     fn load(
-        &self,
+        &mut self,
         part: &Part,
         is_shared: bool,
         reader: &Reader,
@@ -92,9 +119,15 @@ impl Staging {
         let mut pieces = Vec::new();
         for ((region, chunks), (at, _)) in chosen.clone() {
             let protection = if chunks.is_empty() { region.protection } else { READ_WRITE };
-            map(at, region, protection, chunks).to(&format!("map {} bytes of the saved memory", at.len()))?;
+            let missing = match self.commons.iter_mut().find(|common| common.holds(region)) {
+                Some(common) => common.take_over(&region.range, chunks),
+                None => {
+                    map(at, region, protection, chunks).to(&format!("map {} bytes of the saved memory", at.len()))?;
+                    chunks.iter().collect()
+                }
+            };
             let shift = at.start.wrapping_sub(region.range.start);
-            pieces.extend(chunks.iter().map(|chunk| Piece { chunk, shift, is_private: !is_shared }));
+            pieces.extend(missing.into_iter().map(|chunk| Piece { chunk, shift, is_private: !is_shared }));
         }
 
         reader::in_parallel(&pieces, |piece, buffers| piece.load(reader, buffers))?;

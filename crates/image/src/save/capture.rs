@@ -1,8 +1,11 @@
 //! Captures the memory of one frozen process into the rank's data file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use super::base::Base;
 use super::scratch::Scratch;
@@ -12,7 +15,7 @@ use super::writer::Writer;
 use super::{choice, process};
 use crate::descriptors::Attachment;
 use crate::error::{Attempt, Error, Result};
-use crate::format::{Contents, Process};
+use crate::format::{Contents, Place, Process};
 use crate::glibc::Glibc;
 use crate::layout::RESERVED;
 use crate::memory::pages::Pages;
@@ -30,6 +33,20 @@ pub enum Outcome<T> {
     Captured(T),
     /// This is a restored process.
     Resumed(Box<Arrival>),
+}
+
+/// What the family's other processes have put into the data file so far. Forks have much in common.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Written {
+    end: u64,
+    places: BTreeMap<u128, Place>,
+}
+
+impl Written {
+    pub fn add(&mut self, contents: &Contents, number: u64) {
+        self.end = contents.sources[&number];
+        self.places.extend(contents.chunks().map(|chunk| (chunk.hash, chunk.place)));
+    }
 }
 
 pub struct Capture {
@@ -51,13 +68,13 @@ pub enum Body {
     Background(Snapshot),
 }
 
-/// Writes from `start` on, in a data file that exists. Returns twice: now, and in each restored process.
+/// Appends to a data file that exists. Returns twice: now, and in each restored process.
 pub fn capture(
     threads: &Threads,
     request: &SaveRequest,
     guide: &Guide,
     attachments: &[Attachment],
-    start: u64,
+    written: &Written,
 ) -> Result<Outcome<Capture>> {
     let heap = allocator::heap_span()
         .ok_or_else(|| Error::Refused("the process does not use the image's allocator".into()))?;
@@ -69,7 +86,7 @@ pub fn capture(
     let plan = Plan {
         request,
         path: &(request.data_file)(request.number),
-        start,
+        written,
         survey: &survey,
         attachments,
         base: Base::of(request).filter(|base| base.memory_bytes + attached >= SMALLEST_INCREMENTAL),
@@ -100,7 +117,7 @@ pub fn capture(
 struct Plan<'a> {
     request: &'a SaveRequest<'a>,
     path: &'a Path,
-    start: u64,
+    written: &'a Written,
     survey: &'a Survey,
     attachments: &'a [Attachment],
     base: Option<Base>,
@@ -116,8 +133,8 @@ impl Plan<'_> {
 
         let file = File::options().write(true).open(self.path).to_file("open", self.path)?;
         // SAFETY: the scratch memory outlives the sink.
-        let sink = unsafe { Sink::new(file, Scratch::BUFFERS, self.start) };
-        let mut writer = Writer::new(self.request.number, sink, self.request.compress, self.base.as_ref(), areas.len());
+        let sink = unsafe { Sink::new(file, Scratch::BUFFERS, self.written.end) };
+        let mut writer = Writer::new(self.request, sink, self.base.as_ref(), &self.written.places, areas.len());
         for attachment in self.attachments {
             writer.add_attachment(attachment).to_file("copy an open file into", self.path)?;
         }

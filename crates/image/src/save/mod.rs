@@ -80,13 +80,15 @@ impl Frozen {
         let (own_guide, path) = (next_guide(), (request.data_file)(request.number));
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&path).to_file("create", &path)?;
 
-        let (mut relatives, mut end) = (Vec::new(), 0);
+        let (mut relatives, mut written) = (Vec::new(), capture::Written::default());
         for member in 1..self.family.size() {
-            let part: Part = self.family.order(member, &Order::Save(Task::new(request, next_guide(), end).into()))?;
-            end = part.contents.sources[&request.number];
+            let part: Part =
+                self.family.order(member, &Order::Save(Task::new(request, next_guide(), written.clone()).into()))?;
+            written.add(&part.contents, request.number);
             relatives.push(part);
         }
-        let own = match capture::capture(&self.threads, request, &own_guide, stock.descriptors.attachments(), end)? {
+        let own = match capture::capture(&self.threads, request, &own_guide, stock.descriptors.attachments(), &written)?
+        {
             Outcome::Captured(own) => own,
             Outcome::Resumed(arrival) => {
                 // Their numbers were the saved process's.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::base;
-use super::capture::{Body, Capture, Memory, Outcome, capture};
+use super::capture::{Body, Capture, Memory, Outcome, Written, capture};
 use crate::error::{Attempt, Result};
 use crate::format::{Backing, Contents, Index, Process, Region};
 use crate::kept::{Original, Stamp};
@@ -27,16 +27,23 @@ pub struct Task {
     is_last: bool,
     compress: Compression,
     guide: Guide,
-    /// Where its chunks go in the data file.
-    start: u64,
+    written: Written,
 }
 
 impl Task {
-    pub fn new(request: &SaveRequest, guide: Guide, start: u64) -> Self {
+    pub fn new(request: &SaveRequest, guide: Guide, written: Written) -> Self {
         let earlier = request.base.into_iter().flat_map(|base| base.needs_checkpoints.iter().chain([&base.number]));
         let data_files = earlier.chain([&request.number]).map(|&it| (it, (request.data_file)(it).into())).collect();
         let SaveRequest { number, base, compress, .. } = *request;
-        Self { number, data_files, base: base.cloned(), is_last: base::is_distrusted(request), compress, guide, start }
+        Self {
+            number,
+            data_files,
+            base: base.cloned(),
+            is_last: base::is_distrusted(request),
+            compress,
+            guide,
+            written,
+        }
     }
 }
 
@@ -68,7 +75,7 @@ pub fn save_relative(threads: &Threads, task: &Task, exclude_memory: &[Range<usi
         rank: 0,
         host: &[],
     };
-    Ok(match capture(threads, &request, &task.guide, &[], task.start)? {
+    Ok(match capture(threads, &request, &task.guide, &[], &task.written)? {
         Outcome::Captured(mut capture) => {
             Outcome::Captured(Part::of(&mut capture, &(request.data_file)(task.number))?.0)
         }

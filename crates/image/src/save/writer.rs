@@ -2,6 +2,7 @@
 //!
 //! A chunk is copied before it is hashed, since a few words of a frozen process still change.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ptr;
 
@@ -10,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::base::{Base, Reusable};
 use super::compressor::Compressor;
 use super::sink::Sink;
-use crate::Compression;
+use crate::SaveRequest;
 use crate::descriptors::Attachment;
 use crate::format::{self, Backing, Chunk, Contents, Place, Region, WINDOW};
 use crate::memory::pages::{Pages, Run, Selection};
@@ -24,6 +25,8 @@ pub struct Writer<'a> {
     /// Loaded at the first chunk, which in the background is after the pause.
     base: Option<&'a Base>,
     reusable: Reusable,
+    /// The chunks of the family's other processes in this checkpoint.
+    relatives: &'a BTreeMap<u128, Place>,
     contents: Contents,
 }
 
@@ -36,9 +39,16 @@ struct Window {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(number: u64, sink: Sink, compress: Compression, base: Option<&'a Base>, regions: usize) -> Self {
+    pub fn new(
+        request: &SaveRequest,
+        sink: Sink,
+        base: Option<&'a Base>,
+        relatives: &'a BTreeMap<u128, Place>,
+        regions: usize,
+    ) -> Self {
         let contents = Contents { memory: vec![Vec::new(); regions], ..Contents::default() };
-        Self { number, sink, compressor: Compressor::new(compress), base, reusable: Reusable::default(), contents }
+        let (number, compressor) = (request.number, Compressor::new(request.compress));
+        Self { number, sink, compressor, base, reusable: Reusable::default(), relatives, contents }
     }
 
     pub fn take_contents(&mut self) -> Contents {
@@ -131,6 +141,9 @@ impl<'a> Writer<'a> {
         let (offset, waited) = (self.sink.end, self.sink.waited);
         let bytes = &mut self.sink.room()?[..pages.count_ones() as usize * PAGE];
         let hash = xxh3_128(bytes);
+        if let Some(&place) = self.relatives.get(&hash) {
+            return Ok(Chunk { window, pages, hash, place });
+        }
         if let Some(&place) = self.reusable.places.get(&hash) {
             let chunk = Chunk { window, pages, hash, place };
             if self.reusable.checker.as_mut().map_or(Ok(true), |checker| checker.is_whole(&chunk))? {

@@ -21,6 +21,8 @@ pub struct Status {
     /// In bytes, or in semaphores; of a queue, the bytes that it holds.
     pub size: usize,
     pub attachments: u64,
+    /// Of a segment: the kernel's id of the process that made it.
+    pub creator: i32,
     /// Whether a segment goes once it is no longer attached.
     pub is_removed: bool,
 }
@@ -60,15 +62,17 @@ impl Status {
             }
         }
         // SAFETY: each kind gets its own structure.
-        let (permissions, size, attachments) = unsafe {
+        let (permissions, size, attachments, creator) = unsafe {
             match kind {
-                Kind::Memory => stat(kind, id).map(|it: libc::shmid_ds| (it.shm_perm, it.shm_segsz, it.shm_nattch)),
-                Kind::Semaphores => stat(kind, id).map(|it: libc::semid_ds| (it.sem_perm, it.sem_nsems as usize, 0)),
-                Kind::Queue => stat(kind, id).map(|it: libc::msqid_ds| (it.msg_perm, it.__msg_cbytes as usize, 0)),
+                Kind::Memory => {
+                    stat(kind, id).map(|it: libc::shmid_ds| (it.shm_perm, it.shm_segsz, it.shm_nattch, it.shm_cpid))
+                }
+                Kind::Semaphores => stat(kind, id).map(|it: libc::semid_ds| (it.sem_perm, it.sem_nsems as usize, 0, 0)),
+                Kind::Queue => stat(kind, id).map(|it: libc::msqid_ds| (it.msg_perm, it.__msg_cbytes as usize, 0, 0)),
             }
         }?;
         let is_removed = kind == Kind::Memory && permissions.mode & SHM_DEST != 0;
-        Ok(Self { key: permissions.__key, mode: permissions.mode & 0o777, size, attachments, is_removed })
+        Ok(Self { key: permissions.__key, mode: permissions.mode & 0o777, size, attachments, creator, is_removed })
     }
 }
 
