@@ -9,8 +9,7 @@
 
 static int current_cycle, current_window;
 
-/* The kernel's id of this process. What libc gives stays the same over a resume. */
-static int real_pid(void) {
+int real_pid(void) {
     long result = SYS_getpid;
     __asm__ volatile("syscall" : "+a"(result) : : "rcx", "r11", "memory");
     return result;

@@ -38,6 +38,9 @@ void window_close(void);
 /* Opens and closes: the checkpoint finds this rank here, outside MPI. */
 void window(void);
 
+/* The kernel's id of this process. What libc gives stays the same over a resume. */
+int real_pid(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,26 +2,19 @@
 #include "../../include/stillpoint.h"
 #include "check.h"
 
-/* Not getpid(), in case that is kept the same over a resume. */
-static long process(void) {
-    char name[32] = {0};
-    CHECK(readlink("/proc/self", name, sizeof name - 1) > 0);
-    return atol(name);
-}
-
 int main(void) {
     start();
-    long first = process();
+    long first = real_pid();
     if (rank == size - 1) {
         stillpoint_fence_enter();
         stillpoint_fence_enter();
         CHECK_EQ(stillpoint_checkpoint(1), stillpoint_is_present());
         stillpoint_fence_leave();
         usleep(300 * 1000);
-        CHECK_EQ(process(), first);
+        CHECK_EQ(real_pid(), first);
         stillpoint_fence_leave();
     }
-    while (stillpoint_is_present() && process() == first) usleep(1000);
+    while (stillpoint_is_present() && real_pid() == first) usleep(1000);
     if (rank == 0) puts(stillpoint_is_present() ? "resumed" : "alone");
     return finish();
 }
