@@ -21,6 +21,8 @@ use crate::{Mpi, STOPPED, barrier, rounds, signals, thread};
 
 /// How often a rank tries to reach a KVDB that is away.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(200);
+/// How long a rank gives MPI to close its objects and finalise, once the job has stopped.
+const TIME_TO_STOP: Duration = Duration::from_secs(60);
 
 pub struct Coordinator {
     pub mpi: Box<dyn Mpi>,
@@ -178,6 +180,7 @@ impl Coordinator {
         };
         if concluded.is_ok() && announcement.stop {
             attempt.pause.frozen().dismiss();
+            signals::exit_after(TIME_TO_STOP);
             attempt.session.stop_serving();
             attempt.mpi.close_objects();
             attempt.session.close();

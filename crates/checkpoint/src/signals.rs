@@ -72,6 +72,24 @@ fn all_signals() -> libc::sigset_t {
     }
 }
 
+/// For the checkpoint thread of a job that has stopped: ends the process after `limit`, should MPI's last steps hang.
+pub fn exit_after(limit: Duration) {
+    extern "C" fn exit(_: i32) {
+        // SAFETY: it is async-signal-safe, and the checkpoint holds all that the program has not written out.
+        unsafe { libc::_exit(crate::STOPPED) };
+    }
+    // Ignoring it drops one that the program has pending.
+    set_action(libc::SIGALRM, action(libc::SIG_IGN));
+    let mut others = all_signals();
+    // SAFETY: the set is valid. Every other thread is frozen or the engine's, and blocks the signal.
+    unsafe {
+        libc::alarm(limit.as_secs() as u32);
+        set_action(libc::SIGALRM, action(exit as extern "C" fn(i32) as libc::sighandler_t));
+        libc::sigdelset(&raw mut others, libc::SIGALRM);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const others, ptr::null_mut());
+    }
+}
+
 /// Threads that `spawn` makes inherit a full mask, and so never take one of the program's signals.
 pub fn with_all_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     let (all, mut before) = (all_signals(), all_signals());
