@@ -45,7 +45,10 @@ int main(void) {
     EACH_CYCLE(cycle) {
         window();
         check(who);
-        for (int child = 0; child < CHILDREN; child++) put(orders[child][1], 1), CHECK_EQ(get(answers[0]), 1);
+        for (int child = 0; child < CHILDREN; child++) {
+            put(orders[child][1], 1);
+            CHECK_EQ(get(answers[0]), 1);
+        }
     }
     for (int child = 0, status; child < CHILDREN; child++) {
         put(orders[child][1], 0);

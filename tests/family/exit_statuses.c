@@ -21,6 +21,7 @@ static void *await(void *child) { return (void *)(long)status_of((long)child); }
 int main(void) {
     start();
     signal(SIGCHLD, notice);
+    pid_t early = ended(0, SIGKILL);
     EACH_CYCLE(cycle) {
         pid_t exited = ended(3 + cycle, 0), killed = ended(0, SIGUSR2), sleeper = fork();
         while (sleeper == 0) pause();
@@ -35,7 +36,8 @@ int main(void) {
         void *status;
         CHECK(kill(sleeper, SIGTERM) == 0 && pthread_join(waiter, &status) == 0);
         CHECK_EQ((long)status, SIGTERM);
-        CHECK(wait(NULL) == -1 && errno == ECHILD);
     }
+    CHECK_EQ(status_of(early), SIGKILL);
+    CHECK(wait(NULL) == -1 && errno == ECHILD);
     return finish();
 }

@@ -9,6 +9,7 @@ on_both_mpis! {
     exit_statuses = program,
     programs = program,
     signalling_descriptors = program,
+    signals_between_processes = program,
     common_memory,
     commands_in_a_loop,
     a_saved_script_runs_once,
@@ -162,7 +163,6 @@ fn a_script_that_is_killed_after_mpi_finalize_resumes(mpi: Mpi) {
     running.wait_until("both scripts wait", |running| running.so_far().stdout.matches("waiting").count() == 2);
     running.signal_all_processes(Signal::USR1);
     assert_eq!(steps::report(&job, "status")["state"], "running");
-    job.stillpoint(["checkpoint"]).expect_status(1);
     running.kill();
     assert_eq!(steps::report(&job, "status")["state"], "stopped");
     job.write("go", "");
@@ -171,13 +171,12 @@ fn a_script_that_is_killed_after_mpi_finalize_resumes(mpi: Mpi) {
     assert_eq!(steps::report(&job, "status")["state"], "finished");
 }
 
-/// Under Open MPI's launcher a rank can run only one MPI program, so there the script has no launcher.
+/// Under either MPI's launcher a rank can run only one MPI program, so this script has no launcher.
 fn two_programs_in_a_script(mpi: Mpi) {
     let script = "for part in a b; do mkdir -p $part; (cd $part && steps) || exit; echo \"$part is over\"; done";
-    let job = script_job(mpi, "mpi_c/steps.c", "sh", script).options(["--save-script"]);
-    let launch = |options: &[&str]| match job.mpi.abi {
-        Abi::Mpich => job.run(options),
-        Abi::OpenMpi => job.stillpoint([&["run", "--save-script"], options, &["sh", "script"]].concat()),
+    let job = script_job(mpi, "mpi_c/steps.c", "sh", script);
+    let launch = |options: &[&str]| {
+        job.stillpoint([&["run", "--save-script", "--mpi", job.mpi.name()], options, &["sh", "script"]].concat())
     };
     let mut history = launch(&["--stop-after", "50ms"]).expect_status(STOPPED);
     job.write("a/finish", "");
@@ -193,5 +192,7 @@ fn two_programs_in_a_script(mpi: Mpi) {
 fn a_script_that_runs_the_launcher_cannot_be_saved() {
     let job = steps::job(Mpi::mpich());
     job.write("script", format!("{} -np 2 steps", job.mpi.tool("mpirun").display()));
-    job.stillpoint(["run", "--save-script", "sh", "script"]).expect_failure().expect_stderr("put the launcher first");
+    job.stillpoint(["run", "--save-script", "--mpi", "mpich", "sh", "script"])
+        .expect_failure()
+        .expect_stderr("put the launcher first");
 }

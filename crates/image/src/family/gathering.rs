@@ -11,7 +11,7 @@ use stillpoint_interpose::{ids, spawn};
 
 use super::channel::{Channel, Listener};
 use super::procfs::{self, Status};
-use super::relative::Order;
+use super::relative::{Order, exit_status};
 use super::tree::{Member, Parent, Tree};
 use super::{Script, badge, bounds, summons};
 use crate::descriptors::{self, Answer, Question};
@@ -211,6 +211,12 @@ impl Gathering<'_> {
         new.filter_map(|id| Some((id, Status::of(id)?)))
     }
 
+    /// `/proc` hides that of a process which was not dumpable.
+    fn exit_status(&self, child: i32, parent: i32) -> Result<i32> {
+        let Some((_, channel)) = self.frozen.iter().find(|(id, _)| *id == parent) else { return exit_status(child) };
+        channel.send(&Order::LookAt(child), &[]).and_then(|()| channel.receive()).to("ask a process about its child")?.0
+    }
+
     fn tree(&self) -> Result<Tree> {
         let ids: Vec<i32> = self.frozen.iter().map(|(id, _)| *id).collect();
         let ids = [&[sys::process_id()][..], &ids, &self.ended].concat();
@@ -227,7 +233,7 @@ impl Gathering<'_> {
                 parent: if id == root { Parent::Launcher } else { parent },
                 group: status.group,
                 session: status.session,
-                exit_status: self.ended.contains(&id).then_some(status.exit_status),
+                exit_status: self.ended.contains(&id).then(|| self.exit_status(id, status.parent)).transpose()?,
             })
         };
         let members = ids.iter().map(member).collect::<Result<_>>()?;

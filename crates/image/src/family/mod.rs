@@ -24,7 +24,7 @@ use stillpoint_interpose::{cancel, shield, spawn};
 pub use self::channel::{Channel, Listener};
 pub(crate) use self::gathering::Family;
 pub use self::reunion::News;
-pub(crate) use self::summons::{SIGNAL as SUMMONS, answer as summoned};
+pub(crate) use self::summons::{SIGNAL as SUMMONS, answer as summoned, is_summons};
 use crate::glibc::Glibc;
 use crate::layout::SCRATCH;
 use crate::{allocator, signals, sys, threads};
@@ -117,6 +117,12 @@ pub fn include_script(script: Script) {
 /// Whether the process with this id of the kernel's is in the caller's family. Async-signal-safe.
 pub fn includes(process: i32) -> bool {
     badge::of(process).is_some_and(|family| family == spawn::family() || family == 0)
+}
+
+/// Whether the process with this id of the kernel's is in some job's family, or was until it ended.
+pub(crate) fn is_in_a_job(process: i32) -> bool {
+    let parent = || procfs::Status::of(process).filter(procfs::Status::has_ended).map(|status| status.parent);
+    badge::of(process).or_else(|| badge::of(parent()?)).is_some()
 }
 
 /// Call after each boot, before the program runs on.

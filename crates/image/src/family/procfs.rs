@@ -12,8 +12,6 @@ pub struct Status {
     pub session: i32,
     pub threads: i32,
     pub exit_signal: i32,
-    /// As `waitpid` gives it.
-    pub exit_status: i32,
 }
 
 impl Status {
@@ -31,7 +29,6 @@ impl Status {
             session: number(6)?,
             threads: number(20)?,
             exit_signal: number(38)?,
-            exit_status: number(52)?,
         })
     }
 

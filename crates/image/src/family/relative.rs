@@ -7,13 +7,14 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::gathering::TIME_TO_FREEZE;
 use super::reunion::News;
 use crate::descriptors::Question;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::save::stock::{Inventory, NotInherited};
 use crate::save::{self, Task};
 use crate::threads::{self, Threads};
@@ -24,10 +25,20 @@ pub enum Order {
     /// Answered with an [`Inventory`].
     TakeInventory(NotInherited),
     Ask(Question),
+    /// Answered with the [`exit_status`] of this child.
+    LookAt(i32),
     /// Answered with a [`save::Part`].
     Save(Box<Task>),
     /// The job stops.
     Exit,
+}
+
+/// That of a child which has ended, as `waitpid` would give it. It can still be waited for afterwards.
+pub fn exit_status(child: i32) -> Result<i32> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let status = Pid::from_raw(child).and_then(|child| waitid(WaitId::Pid(child), options).ok().flatten());
+    let status = status.and_then(|status| status.exit_status().map(|code| code << 8).or(status.terminating_signal()));
+    status.ok_or_else(|| Error::Passing("a child is just ending".into()))
 }
 
 pub extern "C" fn attend(listener: usize) {
@@ -58,6 +69,7 @@ fn obey(threads: &Threads, channel: Channel) -> io::Result<()> {
                 }
                 Err(error) => channel.send(&Err::<u32, _>(error.raw_os_error().unwrap_or(libc::EIO)), &[])?,
             },
+            Order::LookAt(child) => channel.send(&exit_status(child), &[])?,
             Order::Save(task) => match save::save_relative(threads, &task, &left_out) {
                 Ok(save::Outcome::Captured(part)) => channel.send(&Ok::<_, Error>(part), &[])?,
                 Ok(save::Outcome::Resumed(arrival)) => {

@@ -55,6 +55,10 @@ pub fn forget_thread() {
     THREAD.store(0, Relaxed);
 }
 
+pub fn is_summons(info: &Info) -> bool {
+    (info.signal, info.user) == (SIGNAL, MARK)
+}
+
 /// Asks the process to freeze, and to open a channel to `listener`.
 pub fn send(process: i32, listener: u64) -> Result<(), Errno> {
     let info = Info { signal: SIGNAL, code: libc::SI_QUEUE, user: MARK, value: listener as usize, ..Info::default() };

@@ -209,7 +209,8 @@ impl Continuation {
 /// is moved to this thread, so that no other can take it and leave this one waiting.
 pub fn claim_signals(mask: signals::Set) -> bool {
     const FIRST_QUEUED: i32 = 32;
-    let has_handler = |&signal: &i32| signal != super::FREEZE_SIGNAL && signals::action(signal).handler > libc::SIG_IGN;
+    let is_ours = |signal: &i32| [super::FREEZE_SIGNAL, crate::family::SUMMONS].contains(signal);
+    let has_handler = |signal: &i32| !is_ours(signal) && signals::action(*signal).handler > libc::SIG_IGN;
     // Moving one of several queued instances would change their order.
     let claim = |&signal: &i32| {
         signal >= FIRST_QUEUED

@@ -1,9 +1,11 @@
 //! Copies signals that are pending, and leaves them pending. The kernel shows their details only to a thread that takes
 //! them, so they are taken and sent again, in order.
 
+use stillpoint_interpose::{ids, shield};
+
 use super::FREEZE_SIGNAL;
 use crate::signals::{self, Info, Set};
-use crate::sys;
+use crate::{family, sys};
 
 fn shown_in_status(thread: i32, key: &str) -> Set {
     let status = sys::read_text(format!("/proc/self/task/{thread}/status")).unwrap_or_default();
@@ -18,7 +20,8 @@ pub fn of_thread(thread: i32) -> Set {
 
 fn take_all(key: &str) -> Vec<Info> {
     let next = || signals::members(shown_in_status(sys::thread_id(), key)).find_map(signals::take);
-    std::iter::from_fn(next).collect()
+    // A summons that was sent twice has served.
+    std::iter::from_fn(next).filter(|info| !family::is_summons(info)).collect()
 }
 
 pub fn copy_own() -> Vec<Info> {
@@ -44,9 +47,13 @@ pub fn copy_shared(blocked: Set) -> Vec<Info> {
     for info in &shared {
         let _ = signals::send_to_process(info);
     }
-    let own_id = stillpoint_interpose::ids::seen(sys::process_id());
-    let is_from_outside =
-        |info: &Info| matches!(info.code, libc::SI_USER | libc::SI_QUEUE) && info.pinned().sender != own_id;
-    shared.retain(|info| blocked & signals::only(info.signal) != 0 || !is_from_outside(info));
+    let is_from_outside = |info: &Info| {
+        let sender = ids::real(info.pinned().sender);
+        matches!(info.code, libc::SI_USER | libc::SI_QUEUE)
+            && sender != sys::process_id()
+            && !family::is_in_a_job(sender)
+    };
+    let held_by_program = blocked & !shield::signals();
+    shared.retain(|info| held_by_program & signals::only(info.signal) != 0 || !is_from_outside(info));
     shared
 }

@@ -6,7 +6,6 @@
 pub mod supervisor;
 
 use std::ffi::CString;
-use std::os::fd::{IntoRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -18,15 +17,13 @@ use stillpoint_interpose::spawn;
 
 use crate::Environment;
 
-/// The variable in which Hydra and Slurm name a rank's connection to them.
-const LAUNCHERS_DESCRIPTOR: &str = "PMI_FD";
 /// The variables that describe one launch begin so.
 const OF_A_LAUNCH: [&str; 8] =
     ["PMI", "OMPI_", "PRTE_", "HYDRA_", "MPI_LOCAL", "MPIR_CVAR_CH3_INTERFACE", "SLURM_", "STILLPOINT_"];
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    /// An MPI program begins. Answered with a [`Welcome`], and the launcher's descriptor.
+    /// An MPI program begins. Answered with a [`Welcome`].
     Begin,
     /// It can act on a `--stop-on` signal now.
     Listen,
@@ -53,20 +50,17 @@ pub struct Standing {
 static STANDING: OnceLock<Standing> = OnceLock::new();
 
 /// `None` if there is no supervisor.
-fn ask<T: DeserializeOwned>(request: &Request) -> Option<(T, Vec<OwnedFd>)> {
+fn ask<T: DeserializeOwned>(request: &Request) -> Option<T> {
     let supervisor = Channel::connect(Some(spawn::family()).filter(|&family| family != 0)?).ok()?;
-    supervisor.send(request, &[]).and_then(|()| supervisor.receive()).ok()
+    supervisor.send(request, &[]).and_then(|()| supervisor.receive()).ok().map(|(answer, _)| answer)
 }
 
 /// Before the engine first boots: this process is to take the rank's checkpoints.
 pub fn lead_family() {
     family::lead();
-    let Some((Welcome { standing, variables }, mut descriptors)) = ask(&Request::Begin) else { return };
+    let Some(Welcome { standing, variables }) = ask(&Request::Begin) else { return };
     STANDING.get_or_init(|| standing);
-    let Some(mut launch) = variables.as_deref().map(Environment::from_entries) else { return };
-    if let Some(descriptor) = descriptors.pop() {
-        launch.set(LAUNCHERS_DESCRIPTOR, descriptor.into_raw_fd().to_string());
-    }
+    let Some(launch) = variables.as_deref().map(Environment::from_entries) else { return };
     let begins_so = |name: &std::ffi::OsStr, starts: &[&str]| {
         starts.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
     };

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{BorrowedFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -16,7 +16,7 @@ use stillpoint_directory::{Directory, Lock};
 use stillpoint_image::family::{self, Channel, Listener, Script};
 use stillpoint_interpose::spawn;
 
-use super::{LAUNCHERS_DESCRIPTOR, Request, Standing, Welcome};
+use super::{Request, Standing, Welcome};
 use crate::{Environment, Place, Settings, Start, refuse};
 
 /// A supervisor's byte of the lock lies this far beyond its rank's.
@@ -125,12 +125,8 @@ impl Supervisor {
                 let Place { rank, size, .. } = self.place;
                 let standing =
                     Standing { script, rank, size, running_for: self.mpi_since.map(|since| since.elapsed()) };
-                let launch = self.environment.as_ref();
-                // SAFETY: the launcher has handed it down, and nothing here closes it.
-                let borrow = |number: u32| unsafe { BorrowedFd::borrow_raw(number as i32) };
-                let descriptors = Vec::from_iter(launch.and_then(|it| it.number(LAUNCHERS_DESCRIPTOR)).map(borrow));
-                return channel
-                    .send(&Welcome { standing, variables: launch.map(Environment::to_entries) }, &descriptors);
+                let variables = self.environment.as_ref().map(Environment::to_entries);
+                return channel.send(&Welcome { standing, variables }, &[]);
             }
             Request::Listen => {
                 self.program = Pid::from_raw(program);
