@@ -35,9 +35,14 @@ static WIPE_FREED: AtomicBool = AtomicBool::new(false);
 static IS_DISPLACED: AtomicBool = AtomicBool::new(false);
 static LOCK: AtomicU32 = AtomicU32::new(FREE);
 static MAIN_HEAP: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
+/// A new heap lies above an abandoned one, which an image would leave out if it lay in the new one's span.
+static NEXT_START: AtomicUsize = AtomicUsize::new(0);
 static SCRATCH_HEAP: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
 /// The thread pointer of the thread that allocates from the scratch heap, or 0.
 static SCRATCH_USER: AtomicUsize = AtomicUsize::new(0);
+
+/// The other thread may have been making it longer.
+const GAP_AFTER_ABANDONED: usize = 1 << 30;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -81,7 +86,8 @@ pub(crate) fn while_idle<R>(work: impl FnOnce() -> R) -> R {
 pub(crate) fn heap_span() -> Option<Range<usize>> {
     let probe = std::hint::black_box(Box::new(0u8));
     let start = MAIN_HEAP.load(Relaxed) as usize;
-    Some(start..start + HEAP_LIMIT).filter(|span| start != 0 && span.contains(&(&raw const *probe as usize)))
+    let end = start.min(HEAP_STARTS.end) + HEAP_LIMIT;
+    Some(start..end).filter(|span| start != 0 && span.contains(&(&raw const *probe as usize)))
 }
 
 /// The main heap's pages. They are stable inside [`while_idle`].
@@ -111,7 +117,8 @@ pub(crate) fn reset_after_restore() {
 
 /// In the child of a fork. If another thread was inside the heap, that heap is left as it is and a new one begins.
 pub(crate) fn reset_after_fork() {
-    if LOCK.load(Relaxed) != FREE {
+    if LOCK.load(Relaxed) != FREE && !MAIN_HEAP.load(Relaxed).is_null() {
+        NEXT_START.store(heap_pages().end + GAP_AFTER_ABANDONED, Relaxed);
         MAIN_HEAP.store(ptr::null_mut(), Relaxed);
     }
     reset_after_restore();
@@ -126,7 +133,10 @@ fn thread_pointer() -> usize {
 
 fn main_heap() -> Option<*mut Heap> {
     if MAIN_HEAP.load(Relaxed).is_null() && !IS_DISPLACED.load(Relaxed) {
-        let start = HEAP_STARTS.start + sys::random() as usize % HEAP_STARTS.len() / PAGE * PAGE;
+        let start = match NEXT_START.load(Relaxed) {
+            0 => HEAP_STARTS.start + sys::random() as usize % HEAP_STARTS.len() / PAGE * PAGE,
+            start => start,
+        };
         match Heap::create(start) {
             Some(heap) => MAIN_HEAP.store(heap, Relaxed),
             None => IS_DISPLACED.store(true, Relaxed),

@@ -77,8 +77,9 @@ fn cover(signal: c_int) {
     let action @ [handler, flags, _, mask] = exchange(signal, None);
     if ![libc::SIG_IGN as u64, front as *const () as u64].contains(&handler) {
         BEHIND[signal as usize].iter().zip(action).for_each(|(word, value)| word.store(value, SeqCst));
-        let restart = if handler == libc::SIG_DFL as u64 { libc::SA_RESTART } else { 0 };
-        let flags = flags & !(libc::SA_RESETHAND as u32 as u64) | (libc::SA_SIGINFO | restart) as u64 | SA_RESTORER;
+        // A signal that is dropped must not fail a `read`.
+        let added = (libc::SA_SIGINFO | libc::SA_RESTART) as u64 | SA_RESTORER;
+        let flags = flags & !(libc::SA_RESETHAND as u32 as u64) | added;
         // Unwinders look for a function at the byte before a return address.
         exchange(signal, Some(&[front as *const () as u64, flags, return_from_signal as *const () as u64 + 1, mask]));
     }
@@ -94,6 +95,20 @@ fn uncover(signal: c_int) {
 #[unsafe(naked)]
 pub unsafe extern "C" fn return_from_signal() {
     std::arch::naked_asm!("nop", ".byte 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0 # mov rax, SYS_rt_sigreturn", "syscall")
+}
+
+/// Fails a call that waited, as it would have failed under the program's own flags.
+fn cancel_restart(registers: &mut [i64; 23]) {
+    use libc::*;
+    const SYSCALL_BYTES: i64 = 2;
+    let transfers = [SYS_read, SYS_readv, SYS_write, SYS_writev, SYS_recvfrom, SYS_recvmsg, SYS_sendto, SYS_sendmsg];
+    let others = [SYS_wait4, SYS_waitid, SYS_accept, SYS_accept4, SYS_connect, SYS_openat, SYS_flock, SYS_futex];
+    let [number, next, after_call] = [REG_RAX, REG_RIP, REG_RCX].map(|register| registers[register as usize]);
+    // The instruction leaves its own end in rcx, and the kernel steps back over it to restart.
+    if after_call == next + SYSCALL_BYTES && (transfers.contains(&number) || others.contains(&number)) {
+        registers[REG_RIP as usize] = after_call;
+        registers[REG_RAX as usize] = -i64::from(EINTR);
+    }
 }
 
 unsafe extern "C-unwind" fn front(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -114,6 +129,10 @@ unsafe extern "C-unwind" fn front(signal: c_int, info: *mut libc::siginfo_t, con
     }
     if flags & libc::SA_RESETHAND as u32 as u64 != 0 {
         BEHIND[signal as usize][0].store(libc::SIG_DFL as u64, SeqCst);
+    }
+    if flags & libc::SA_RESTART as u64 == 0 {
+        // SAFETY: the kernel has passed the context of this thread.
+        cancel_restart(unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs });
     }
     type Handler = unsafe extern "C-unwind" fn(c_int, *mut libc::siginfo_t, *mut c_void);
     // SAFETY: it was the signal's handler. One of a single argument ignores the rest.

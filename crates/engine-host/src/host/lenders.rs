@@ -173,11 +173,8 @@ extern "C" fn strsignal(signal: c_int) -> *const c_char {
 /// libc would read the CPU on which the lender last ran.
 #[unsafe(no_mangle)]
 extern "C" fn sched_getcpu() -> c_int {
-    unsafe extern "C" {
-        fn getcpu(cpu: *mut c_int, node: *mut c_int) -> c_int;
-    }
     let mut cpu = -1;
-    // SAFETY: `cpu` is live, and the node may be null.
-    unsafe { getcpu(&mut cpu, ptr::null_mut()) };
+    // SAFETY: `cpu` is live, and the node may be null. glibc has no wrapper before 2.29.
+    let _ = unsafe { raw::syscall(libc::SYS_getcpu, [&raw mut cpu as usize, 0, 0]) };
     cpu
 }

@@ -29,8 +29,10 @@ use core::ffi::{CStr, c_char, c_int};
 use stillpoint_engine_host::libc_build::BuildId;
 use stillpoint_engine_host::{HANDOFF, Host, Listing, raw};
 
-// Without `std`, nothing else asks for libc.
+// Without `std`, nothing else asks for libc. Before glibc 2.34 it came in parts.
 #[link(name = "c")]
+#[link(name = "dl")]
+#[link(name = "pthread")]
 unsafe extern "C" {}
 
 /// The arguments name the MPI library.

@@ -20,6 +20,7 @@ pub struct Head {
 }
 
 impl Head {
+    #[cfg(feature = "exports")]
     pub fn new(signal: i32, errno: i32, code: i32, sender: i32) -> Self {
         Self { signal, errno, code, padding: 0, sender }
     }
