@@ -1,6 +1,7 @@
 /* A child has one id, to itself and to its parent, whether it was made before the checkpoint or after. */
 #include <pty.h>
 #include <sched.h>
+#include <spawn.h>
 #include <sys/resource.h>
 
 #include "ids.h"
@@ -72,6 +73,16 @@ static void check_holder_of_file_lock(void) {
     fclose(file);
 }
 
+static void check_spawn_into(pid_t group) {
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    CHECK(!posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP) && !posix_spawnattr_setpgroup(&attributes, group));
+    pid_t child;
+    CHECK_EQ(posix_spawnp(&child, "true", NULL, &attributes, (char *[]){"true", NULL}, environ), 0);
+    CHECK_EQ(getpgid(child), group);
+    expect_exit(child, 0);
+}
+
 int main(void) {
     parent = getpid();
     block(SIGNAL);
@@ -88,6 +99,7 @@ int main(void) {
         start_blocked(&cancelled, in_waitpid, &children[0]);
         window();
         CHECK(pthread_cancel(cancelled.handle) == 0 && join(&cancelled) == PTHREAD_CANCELED);
+        check_spawn_into(children[0]);
         for (int i = 0; i < LENGTH(waits); i++) {
             CHECK_EQ(getpgid(children[i]), children[i]);
             dismiss(children[i]);

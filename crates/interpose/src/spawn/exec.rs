@@ -182,6 +182,8 @@ macro_rules! spawners {
                 let spawn = next!($name: fn(*mut pid_t, Path, *const Actions, *const Attributes, Strings, Strings) -> c_int);
                 ids::with_real_path(path, |$path| {
                     make_child(child, given, || $examine, |real, changed| {
+                        let translated = with_real_group(attributes);
+                        let attributes = translated.as_ref().map_or(attributes, std::ptr::from_ref);
                         spawn(real, $path, actions, attributes, arguments, changed)
                     })
                 })
@@ -193,6 +195,17 @@ macro_rules! spawners {
 spawners! {
     posix_spawn, path => examine_at(libc::AT_FDCWD, path);
     posix_spawnp, name => program::examine_on_path(CStr::from_ptr(name));
+}
+
+/// A copy that names the process group by the kernel's id, if the attributes name one.
+unsafe fn with_real_group(attributes: *const Attributes) -> Option<Attributes> {
+    let mut group = 0;
+    // SAFETY: the caller gave null or initialised attributes, which in glibc own nothing.
+    unsafe {
+        let mut copy = *attributes.as_ref()?;
+        libc::posix_spawnattr_getpgroup(&copy, &mut group);
+        (group > 0 && libc::posix_spawnattr_setpgroup(&mut copy, ids::real(group)) == 0).then_some(copy)
+    }
 }
 
 unsafe fn make_child(
