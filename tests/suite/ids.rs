@@ -4,6 +4,7 @@ use crate::harness::*;
 
 on_both_mpis! {
     own_ids = twice_resumed,
+    proc_records = twice_resumed,
     proc_paths = twice_resumed,
     held_locks = twice_resumed,
     awaited_locks = twice_resumed,

@@ -92,6 +92,9 @@ fn uncover(signal: c_int) {
 }
 
 /// Unwinders know a signal frame by these exact instructions.
+///
+/// # Safety
+/// Only the return from a signal handler may reach it.
 #[unsafe(naked)]
 pub unsafe extern "C" fn return_from_signal() {
     std::arch::naked_asm!("nop", ".byte 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0 # mov rax, SYS_rt_sigreturn", "syscall")

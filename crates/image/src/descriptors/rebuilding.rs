@@ -46,7 +46,7 @@ impl Descriptors {
             files: self.objects.files.iter().map(|_| None).collect(),
             opened: Vec::new(),
             warnings: Vec::new(),
-            limit: RaisedLimit::new(),
+            limit: RaisedLimit::raise(),
         }
     }
 }

@@ -107,7 +107,7 @@ impl SpareNumbers {
 pub struct RaisedLimit(Rlimit);
 
 impl RaisedLimit {
-    pub fn new() -> Self {
+    pub fn raise() -> Self {
         let limit = rustix::process::getrlimit(Resource::Nofile);
         // If it stays lower, the descriptor that does not fit is named.
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

@@ -35,8 +35,8 @@ impl Settings {
     /// is not to be had.
     pub fn restore_keys(&self, needed: u16, work: impl FnOnce()) -> bool {
         let (wanted, mut held) = ((self.keys | needed) & !1, 0u16);
-        // SAFETY: it takes no pointer. The kernel hands out the lowest free key.
         while wanted & !held != 0
+            // SAFETY: it takes no pointer. The kernel hands out the lowest free key.
             && let Ok(key) = unsafe { sys::call(libc::SYS_pkey_alloc, [0, 0]) }
         {
             held |= 1 << key;

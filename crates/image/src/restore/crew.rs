@@ -184,7 +184,7 @@ impl Forking {
 fn serve(image: Image, member: usize, ended: Result<Ids>, channel: Channel) -> Result<Infallible> {
     let staged = ended.map(|ended| [ended, vec![(member, sys::process_id())]].concat());
     let told = channel.send(&staged, &[]);
-    let limit = RaisedLimit::new();
+    let limit = RaisedLimit::raise();
     let (Ok(_), Ok((commission, mut descriptors))) = (staged, told.and_then(|()| channel.receive())) else { exit(1) };
     let Commission { supplies, kept, group, message } = commission;
     // One that began a session has its group already.

@@ -5,6 +5,9 @@ mod executable;
 mod exports;
 pub(crate) mod guarded;
 mod paths;
+#[cfg(any(feature = "exports", test))]
+#[cfg_attr(not(feature = "exports"), expect(dead_code, reason = "only its translation is tested here"))]
+mod records;
 mod senders;
 pub(crate) mod table;
 

@@ -25,6 +25,8 @@ pub enum Place {
     OwnProcess,
     OwnThread,
     OwnExecutable,
+    /// A file whose text has ids.
+    Record,
     Elsewhere,
 }
 
@@ -36,7 +38,7 @@ impl Place {
     fn enter(self, name: &[u8], id: Option<i32>) -> Self {
         match (self, name) {
             (Self::OwnProcess | Self::OwnThread, _) => Self::Process { is_own: true }.enter(name, id),
-            (Self::OwnExecutable, _) => Self::Elsewhere,
+            (Self::OwnExecutable | Self::Record, _) => Self::Elsewhere,
             (_, b"" | b".") => self,
             (Self::Root, b"proc") => Self::Proc,
             (Self::Proc, b"self") => Self::OwnProcess,
@@ -46,6 +48,7 @@ impl Place {
             (Self::Threads { is_own }, b"..") => Self::Process { is_own },
             (Self::Process { is_own }, b"task") => Self::Threads { is_own },
             (Self::Process { is_own: true }, b"exe") => Self::OwnExecutable,
+            (Self::Process { .. }, b"stat" | b"status" | b"children") => Self::Record,
             _ => Self::Elsewhere,
         }
     }
@@ -116,7 +119,8 @@ pub unsafe fn resolve<T>(folder: c_int, path: *const c_char, call: impl FnOnce(*
 /// Costs no system call for a path that would not change wherever it started.
 fn start_of(ids: Ids, folder: c_int, path: &CStr) -> (Place, &CStr) {
     let may_change = |name: &[u8]| {
-        matches!(name, b"exe" | b"self" | b"thread-self") || parse_id(name).is_some_and(|id| ids.real(id) != id)
+        matches!(name, b"exe" | b"self" | b"thread-self" | b"stat" | b"status" | b"children")
+            || parse_id(name).is_some_and(|id| ids.real(id) != id)
     };
     let start = match path.to_bytes() {
         path if is_in_proc(path) => Place::Root,
@@ -165,7 +169,7 @@ mod tests {
             (Place::Root, "/proc/irq/7", "/proc/irq/7", Place::Elsewhere),
             (Place::Root, "/proc/07", "/proc/07", Place::Elsewhere),
             (Place::Proc, "self", "self", Place::OwnProcess),
-            (Place::Threads { is_own: true }, "8/stat", "108/stat", Place::Elsewhere),
+            (Place::Threads { is_own: true }, "8/stat", "108/stat", Place::Record),
         ];
         for (start, path, expected, end) in cases {
             let mut out = [0; 64];

@@ -8,7 +8,7 @@ use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_NOFOLLOW};
 use super::calls::call;
 use super::from_libc;
 use crate::ids::paths::{self, Buffer, Place};
-use crate::ids::{self, again_if_resumed, executable};
+use crate::ids::{self, again_if_resumed, executable, records};
 
 const CWD: usize = AT_FDCWD as usize;
 
@@ -57,31 +57,75 @@ unsafe fn at_path<T: Outcome>(folder: usize, path: usize, follows: bool, call: i
     unsafe { at_place(folder, path, call) }
 }
 
+/// What a function that opens a file returns.
+trait Opened: Outcome {
+    fn descriptor(self) -> c_int;
+}
+
+impl Opened for c_int {
+    fn descriptor(self) -> c_int {
+        self
+    }
+}
+
+impl Opened for isize {
+    fn descriptor(self) -> c_int {
+        self as c_int
+    }
+}
+
+impl Opened for Pointer {
+    fn descriptor(self) -> c_int {
+        // SAFETY: libc has just returned the stream.
+        unsafe { libc::fileno(self.cast()) }
+    }
+}
+
+/// # Safety
+/// `path` must be null or a C string.
+#[inline(always)]
+unsafe fn open_path<T: Opened>(folder: usize, path: usize, follows: bool, open: impl Fn(usize) -> T) -> T {
+    let open = |path, place| {
+        let file = open(if follows { paths::followed(path, place) } else { path } as usize);
+        if place == Place::Record && !file.has_failed() {
+            records::exchange_for_copy(file.descriptor());
+        }
+        file
+    };
+    // SAFETY: the caller's promise.
+    unsafe { at_place(folder, path, open) }
+}
+
 fn lacks(flags: usize, flag: c_int) -> bool {
     flags as c_int & flag == 0
 }
 
 /// Each line has the names, their arguments, the folder and the path among those, and whether a last link is followed.
 macro_rules! with_path {
-    ($($($name:ident)+: $arguments:tt -> $result:ty: $folder:ident / $path:ident, $follows:expr;)*) => {
-        $($(with_path!(@one $name $arguments $result, $folder, $path, $follows);)+)*
+    ($way:ident: $($($name:ident)+: $arguments:tt -> $result:ty: $folder:ident / $path:ident, $follows:expr;)*) => {
+        $($(with_path!(@one $way $name $arguments $result, $folder, $path, $follows);)+)*
     };
-    (@one $name:ident ($($argument:ident),*) $result:ty, $folder:ident, $path:ident, $follows:expr) => {
+    (@one $way:ident $name:ident ($($argument:ident),*) $result:ty, $folder:ident, $path:ident, $follows:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: usize),*) -> $result {
             // SAFETY: as for libc's.
             unsafe {
                 let next = next!($name: fn($(with_path!(@word $argument)),*) -> $result);
-                at_path($folder, $path, $follows, |$path| next($($argument),*))
+                $way($folder, $path, $follows, |$path| next($($argument),*))
             }
         }
     };
     (@word $argument:ident) => { usize };
 }
 
-with_path! {
+with_path! { open_path:
     open open64 __open __open64 __open_2 __open64_2: (path, flags, mode) -> c_int: CWD / path, lacks(flags, O_NOFOLLOW);
     openat openat64 __openat_2 __openat64_2: (at, path, flags, mode) -> c_int: at / path, lacks(flags, O_NOFOLLOW);
+    fopen fopen64 setmntent: (path, mode) -> Pointer: CWD / path, true;
+    freopen freopen64: (path, mode, stream) -> Pointer: CWD / path, true;
+}
+
+with_path! { at_path:
     creat creat64 truncate truncate64 chmod access eaccess euidaccess: (path, value) -> c_int: CWD / path, true;
     stat stat64 statfs statfs64 statvfs statvfs64: (path, status) -> c_int: CWD / path, true;
     lstat lstat64: (path, status) -> c_int: CWD / path, false;
@@ -98,8 +142,6 @@ with_path! {
     getxattr listxattr: (path, a, b, c) -> isize: CWD / path, true;
     lgetxattr llistxattr: (path, a, b, c) -> isize: CWD / path, false;
     opendir: (path) -> Pointer: CWD / path, true;
-    fopen fopen64 setmntent: (path, mode) -> Pointer: CWD / path, true;
-    freopen freopen64: (path, mode, stream) -> Pointer: CWD / path, true;
 }
 
 /// Answers for the three links whose text a resume would change, and leaves the others to `read`.
@@ -234,6 +276,7 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> Option<isize> {
             SYS_readlink | SYS_readlinkat => {
                 read_link(folder, arguments[at], arguments[at + 1], arguments[at + 2], call)
             }
+            SYS_open | SYS_openat | SYS_openat2 => open_path(folder, arguments[at], follows, call),
             _ => at_path(folder, arguments[at], follows, call),
         })
     }

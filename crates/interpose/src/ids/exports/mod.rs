@@ -6,6 +6,7 @@ mod credentials;
 mod files;
 mod listing;
 mod processes;
+mod rereading;
 mod signals;
 mod threads;
 
