@@ -38,7 +38,8 @@ fn survive_kills(mpi: Mpi, kills: u32) {
             job.spawn(&mut job.under_stillpoint(&["--interval", "2ms", "--keep", keep, "--write", write]));
         running.wait_until("both ranks", |running| running.rank_pids().len() == 2);
         if kill % 3 != 0 {
-            running.await_stderr("resumed from");
+            // However slow the machine, some kills come after a whole checkpoint.
+            running.await_stderr(if kill % 6 == 5 { " saved" } else { "resumed from" });
         }
         std::thread::sleep(Duration::from_micros(random.u64(..100_000)));
         match running.rank_pids().get(random.usize(..3)) {

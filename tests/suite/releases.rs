@@ -113,7 +113,7 @@ fn options_that_format_1_lacks_are_refused_by_name() {
         expect_refusal(job.run(&[option]), option).expect_stderr("--fresh");
         expect_refusal(job.spawn(job.under_stillpoint(&[]).env(variable, "1")).wait(), option);
     }
-    assert_eq!(job.run(&[]).expect_status(0).resumed_from(), [1]);
+    assert_eq!(stop(launch(&job, CURRENT, &[])).resumed_from(), [1]);
 }
 
 #[test]
