@@ -1,4 +1,6 @@
 /* The text of /proc has the saved ids, so ps and pkill find a child, and a file that is read again is up to date. */
+#include <sys/stat.h>
+
 #include "ids.h"
 
 static void check_stat(const char *path, pid_t id, pid_t parent) {
