@@ -10,6 +10,7 @@ on_both_mpis! {
     programs = program,
     signalling_descriptors = program,
     signals_between_processes = program,
+    watches = program,
     common_memory,
     commands_in_a_loop,
     a_saved_script_runs_once,

@@ -19,6 +19,7 @@ use super::lock::Lock;
 use super::pipe::Pipe;
 use super::socket::SocketPair;
 use super::table;
+use super::watches::Watches;
 use super::{Context, Error};
 
 const GPU_DEVICES: [&str; 4] = ["/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg"];
@@ -82,6 +83,7 @@ enum Object {
     /// A socket that could not be saved.
     Disconnected,
     Event(Event),
+    Watches(Watches),
 }
 
 impl Objects {
@@ -94,6 +96,7 @@ impl Objects {
         let file_system = rustix::fs::fstatfs(open.fd()).map_or(0, |status| status.f_type);
         let is_terminal = open.link() == Path::new("/dev/tty");
         let object = match open.file_type() {
+            _ if open.link_starts_with("anon_inode:inotify") => Object::Watches(Watches::capture(open, around)?),
             _ if open.link_starts_with("anon_inode:") => Object::Event(Event::capture(open, &around.census.opens)?),
             _ if KERNEL_FILE_SYSTEMS.contains(&file_system) => kernel_file(open.link(), around.processes),
             _ if file_system == MESSAGE_QUEUES => {
@@ -207,6 +210,7 @@ impl Description {
             Object::Disconnected => super::socket::disconnected(),
             Object::Socket { pair, end } => rebuilt.socket_pairs[*pair][*end].try_clone(),
             Object::Event(event) => event.create(),
+            Object::Watches(watches) => watches.create(places),
         };
         opened.and_then(|fd| self.position(fd)).context(|| match self.first {
             Some((_, number)) => format!("restore descriptor {number}"),

@@ -21,6 +21,7 @@ mod rollback;
 mod sharing;
 mod socket;
 mod table;
+mod watches;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

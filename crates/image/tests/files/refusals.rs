@@ -45,7 +45,12 @@ fn a_pipe_or_socket_whose_other_end_is_not_the_programs() {
 fn devices_named_pipes_and_other_kernel_objects() {
     let job = Job::new();
     refused(job.save(|| open(10, "/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY)), "descriptor 10 is the device /dev/");
-    refused(job.save(|| put(10, inotify::init(inotify::CreateFlags::empty()).unwrap())), "inotify");
+    let watch_a_stranger = || {
+        let instance = inotify::init(inotify::CreateFlags::empty()).unwrap();
+        inotify::add_watch(&instance, "/etc/passwd", inotify::WatchFlags::DELETE_SELF).unwrap();
+        put(10, instance);
+    };
+    refused(job.save(watch_a_stranger), "an inotify watch on a file that is not open");
     rustix::fs::mkfifoat(CWD, job.path("fifo"), Mode::RWXU).unwrap();
     let _stranger = std::fs::File::options().read(true).write(true).open(job.path("fifo")).unwrap();
     refused(job.save(|| open(10, "fifo", OFlags::RDWR)), "fifo to process");

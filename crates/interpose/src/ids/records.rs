@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, Mode, OFlags};
 use super::paths::{self, Place};
 use crate::{ids, raw};
 
-const COPY_PREFIX: &str = "stillpoint:";
+const COPY_PREFIX: &str = "with saved ids:";
 /// A `status` with a thousand groups fits.
 const MOST_BYTES: usize = 12 << 10;
 const MOST_PATH_BYTES: usize = 96;
