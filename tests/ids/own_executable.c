@@ -36,7 +36,10 @@ int main(int count, char **arguments) {
         check_link("/proc/self/exe", name, &file);
         check_link(by_id, name, &file);
         pid_t child = fork();
-        if (child == 0) _exit(execl("/proc/self/exe", arguments[0], "again", NULL));
+        if (child == 0) {
+            check_link(by_id, name, &file);
+            _exit(execl("/proc/self/exe", arguments[0], "again", NULL));
+        }
         expect_exit(child, 42);
         cycles++;
     }

@@ -14,6 +14,7 @@ use crate::layout::KERNEL_PAGES;
 use crate::sys::PAGE;
 
 const PLACE: Range<usize> = KERNEL_PAGES.end - PAGE..KERNEL_PAGES.end;
+const _: () = assert!(stillpoint_interpose::ids::SIGNPOST.end == PLACE.start, "both lie behind the vDSO's pages");
 const NAME: &str = "stillpoint-family-";
 
 /// Without one, the checkpoint names this process.

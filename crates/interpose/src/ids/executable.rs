@@ -2,11 +2,19 @@
 
 use std::arch::naked_asm;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::io::Read;
+use std::io::{Read, Write};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+
+use super::paths::Buffer;
+use crate::raw;
+
+/// A restored process maps its file here, in memory that is never saved, so that other processes can find its name.
+pub const SIGNPOST: Range<usize> = 0x1dff_ffff_e000..0x1dff_ffff_f000;
 
 /// Its name, with its length and time of change.
 static SAVED: OnceLock<Option<(CString, Option<Stamp>)>> = OnceLock::new();
@@ -30,6 +38,23 @@ pub fn find_again() {
     let Some(Some((name, saved))) = SAVED.get() else { return };
     let copy = (stamp(name) != *saved).then(mapped_copy).flatten();
     FILE.store(copy.map_or(name.as_ptr().cast_mut(), CString::into_raw), Ordering::Release);
+    if let Some(Ok(file)) = file().map(|path| rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty())) {
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
+        // SAFETY: it replaces nothing, and cannot be read.
+        let _ =
+            unsafe { rustix::mm::mmap(SIGNPOST.start as *mut _, SIGNPOST.len(), ProtFlags::empty(), flags, file, 0) };
+    }
+}
+
+/// `exe` is the C string of another process's link, relative to `folder`. If that process was restored, this writes the
+/// link to its [`SIGNPOST`], and that link's text, into buffers of zeros.
+pub fn find_signpost(folder: c_int, exe: &[u8], link: &mut [u8], target: &mut Buffer) -> Option<()> {
+    let mut room = &mut *link;
+    room.write_all(CStr::from_bytes_until_nul(exe).ok()?.to_bytes().strip_suffix(b"exe")?).ok()?;
+    write!(room, "map_files/{:x}-{:x}\0", SIGNPOST.start, SIGNPOST.end).ok()?;
+    let arguments = [folder as usize, link.as_ptr() as usize, target.as_mut_ptr() as usize, target.len() - 1];
+    // SAFETY: the kernel reads a C string, and writes within the length.
+    (unsafe { raw::call(libc::SYS_readlinkat, arguments) } > 0).then_some(())
 }
 
 fn mapped_copy() -> Option<CString> {

@@ -13,6 +13,7 @@ pub(crate) mod table;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::executable::SIGNPOST;
 #[cfg(feature = "exports")]
 pub(crate) use self::exports::system_call;
 pub use self::guarded::{call_in_launch, restart_point};

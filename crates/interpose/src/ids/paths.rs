@@ -25,6 +25,10 @@ pub enum Place {
     OwnProcess,
     OwnThread,
     OwnExecutable,
+    /// Another process's `exe`.
+    Executable,
+    /// A link that stands in for that, with the path that it leads to: only root may follow it.
+    Signpost(*const c_char),
     /// A file whose text has ids.
     Record,
     Elsewhere,
@@ -38,7 +42,7 @@ impl Place {
     fn enter(self, name: &[u8], id: Option<i32>) -> Self {
         match (self, name) {
             (Self::OwnProcess | Self::OwnThread, _) => Self::Process { is_own: true }.enter(name, id),
-            (Self::OwnExecutable | Self::Record, _) => Self::Elsewhere,
+            (Self::OwnExecutable | Self::Executable | Self::Record, _) => Self::Elsewhere,
             (_, b"" | b".") => self,
             (Self::Root, b"proc") => Self::Proc,
             (Self::Proc, b"self") => Self::OwnProcess,
@@ -48,6 +52,7 @@ impl Place {
             (Self::Threads { is_own }, b"..") => Self::Process { is_own },
             (Self::Process { is_own }, b"task") => Self::Threads { is_own },
             (Self::Process { is_own: true }, b"exe") => Self::OwnExecutable,
+            (Self::Process { is_own: false }, b"exe") => Self::Executable,
             (Self::Process { .. }, b"stat" | b"status" | b"children") => Self::Record,
             _ => Self::Elsewhere,
         }
@@ -112,7 +117,7 @@ pub unsafe fn resolve<T>(folder: c_int, path: *const c_char, call: impl FnOnce(*
     // SAFETY: the caller's promise.
     match (ids.is_resumed() && !path.is_null()).then(|| unsafe { start_of(ids, folder, CStr::from_ptr(path)) }) {
         None | Some((Place::Elsewhere, _)) => call(path, Place::Elsewhere),
-        Some((start, path)) => translated(ids, start, path, call),
+        Some((start, path)) => translated(ids, folder, start, path, call),
     }
 }
 
@@ -132,9 +137,22 @@ fn start_of(ids: Ids, folder: c_int, path: &CStr) -> (Place, &CStr) {
 
 /// Apart, since the buffer is too large for every caller's stack.
 #[inline(never)]
-fn translated<T>(ids: Ids, start: Place, path: &CStr, call: impl FnOnce(*const c_char, Place) -> T) -> T {
+fn translated<T>(
+    ids: Ids,
+    folder: c_int,
+    start: Place,
+    path: &CStr,
+    call: impl FnOnce(*const c_char, Place) -> T,
+) -> T {
     let mut real: Buffer = [0; _];
     match start.walk(path.to_bytes(), |id| ids.real(id), &mut real) {
+        Some(Place::Executable) => {
+            let (mut link, mut target) = ([0; 128], [0; _]);
+            match executable::find_signpost(folder, &real, &mut link, &mut target) {
+                Some(()) => call(link.as_ptr().cast(), Place::Signpost(target.as_ptr().cast())),
+                None => call(real.as_ptr().cast(), Place::Executable),
+            }
+        }
         Some(place) => call(real.as_ptr().cast(), place),
         None => call(path.as_ptr(), Place::Elsewhere),
     }
@@ -143,7 +161,11 @@ fn translated<T>(ids: Ids, start: Place, path: &CStr, call: impl FnOnce(*const c
 /// For a call that follows a link at the end of its path.
 #[inline]
 pub fn followed(path: *const c_char, place: Place) -> *const c_char {
-    (place == Place::OwnExecutable).then(executable::file).flatten().map_or(path, CStr::as_ptr)
+    match place {
+        Place::OwnExecutable => executable::file().map_or(path, CStr::as_ptr),
+        Place::Signpost(target) => target,
+        _ => path,
+    }
 }
 
 /// The path by which the kernel knows what the program calls `path`: it differs for `/proc/PID` and `/proc/self/exe`.
