@@ -37,11 +37,19 @@ pub fn reapply(survey: &Survey) -> Vec<String> {
     make_room_for_stack(&regions);
     compare_with_kernel(&regions, &mut lacking);
 
-    let keyed = regions.iter().filter(|it| it.flags.protection_key != 0 && it.protection != EXECUTE_ONLY);
+    let keyed = regions.iter().filter(|it| it.flags.protection_key != 0);
     let needed = keyed.clone().fold(0, |keys, region| keys | 1 << region.flags.protection_key);
     let has_keys = survey.settings.restore_keys(needed, || {
         for Region { range, protection, flags, .. } in keyed {
-            let is_set = apply(libc::SYS_pkey_mprotect, range, [*protection as usize, flags.protection_key.into()]);
+            let key = flags.protection_key.into();
+            let is_set = if *protection == EXECUTE_ONLY && !survey.settings.has_key(key) {
+                // The kernel takes the lowest free key for such memory. It must be the one that the threads deny.
+                // SAFETY: it takes no pointer, and the key is not the program's.
+                let _freed_for_an_earlier_region = unsafe { sys::call(libc::SYS_pkey_free, [key]) };
+                sys::protect(range, EXECUTE_ONLY).is_ok()
+            } else {
+                apply(libc::SYS_pkey_mprotect, range, [*protection as usize, key])
+            };
             lacking.unless(is_set, range, "has lost its protection key");
         }
     });
@@ -60,7 +68,7 @@ pub fn reapply(survey: &Survey) -> Vec<String> {
 /// A locked mapping takes no guards, and a sealed one takes nothing.
 fn finish(region: &Region, lacking: &mut Shortfalls) {
     let Region { range, protection, flags, .. } = region;
-    if *protection == EXECUTE_ONLY {
+    if *protection == EXECUTE_ONLY && flags.protection_key == 0 {
         lacking.unless(sys::protect(range, EXECUTE_ONLY).is_ok(), range, "can be read as well as executed");
     }
     if let Some(name) = &flags.name {

@@ -31,6 +31,10 @@ impl Settings {
         }
     }
 
+    pub fn has_key(&self, key: usize) -> bool {
+        self.keys >> key & 1 == 1
+    }
+
     /// Runs `work` while `needed` keys exist as well: a program can free a key that its memory still has. False if a key
     /// is not to be had.
     pub fn restore_keys(&self, needed: u16, work: impl FnOnce()) -> bool {
