@@ -68,8 +68,10 @@ impl Frame {
         Some(unsafe { &*self.vector_state.add(DESCRIPTION).cast::<Description>() }).filter(|it| it.magic == XSAVE_MAGIC)
     }
 
+    /// On a CPU without XSAVE the kernel describes the area too, but it ends before this word.
     fn components_in_use(&self) -> Option<*mut u64> {
-        self.description().map(|_| self.vector_state.wrapping_add(COMPONENTS_IN_USE).cast())
+        let is_extended = |description: &&Description| description.size as usize > COMPONENTS_IN_USE;
+        self.description().filter(is_extended).map(|_| self.vector_state.wrapping_add(COMPONENTS_IN_USE).cast())
     }
 
     /// Makes the kernel load only the x87 and SSE state, which is all that matters across a library's system call.
@@ -122,6 +124,16 @@ mod tests {
         area.0[COMPONENTS_IN_USE..][..8].copy_from_slice(&components.to_ne_bytes());
         // SAFETY: a frame is plain numbers.
         Frame { vector_state: area.0.as_mut_ptr(), ..unsafe { std::mem::zeroed() } }
+    }
+
+    #[test]
+    fn the_bytes_behind_the_frame_of_a_cpu_without_xsave_are_left_alone() {
+        let (mut old, mut new) = (Area([0; 4096]), Area([0; 4096]));
+        let (saved, mut restored) = (frame(&mut old, 0b11, 512), frame(&mut new, 0b11, 512));
+        [&mut old, &mut new].into_iter().for_each(|area| area.0[COMPONENTS_IN_USE..].fill(0xff));
+        saved.touch_tiles();
+        restored.copy_from(&saved, &Layouts { saved: XsaveLayout::default(), current: XsaveLayout::default() });
+        assert_eq!(new.0[COMPONENTS_IN_USE..][..8], [0xff; 8]);
     }
 
     #[test]
