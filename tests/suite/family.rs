@@ -114,7 +114,9 @@ fn a_script_that_is_not_saved_gets_the_status_and_a_warning(mpi: Mpi) {
     let job = script_job(mpi, "family/writer.c", "sh", "writer; status=$?; echo $status >> status.$rank; exit $status");
     let history = job.through_windows();
     assert_eq!(history.stderr.matches("pass --save-script").count(), 1, "{history}");
-    assert!(job.read("status.0") == "75\n" || job.read("status.1") == "75\n");
+    // The launcher ends the other script as soon as one has exited with that status.
+    let statuses = ["status.0", "status.1"].map(|name| std::fs::read_to_string(job.path(name)).unwrap_or_default());
+    assert!(statuses.contains(&"75\n".into()), "{statuses:?}");
 }
 
 fn a_redirection_stays(mpi: Mpi) {

@@ -87,7 +87,7 @@ fn one_refusal_leaves_every_file_alone() {
     job.save(|| [(10, "a"), (11, "b")].into_iter().for_each(|(number, name)| create(number, name, LOG, "1"))).unwrap();
     job.append("a", "2");
     fs::remove_file(job.path("b")).unwrap();
-    refused(job.resume(|| ()), "/b, which the program had open, no longer exists");
+    refused(job.resume(|| ()), "/b, which the program had open or mapped, no longer exists");
     assert_eq!(job.read("a"), "12");
 }
 
