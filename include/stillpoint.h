@@ -1,4 +1,4 @@
-/* Lets a program ask for a checkpoint, or keep checkpoints out of a section.
+/* Lets a program ask for a checkpoint, keep checkpoints out of a section, or learn that it was resumed.
  *
  * There is nothing to link with. Without Stillpoint these functions do nothing.
  * Before glibc 2.34, add -ldl.
@@ -11,6 +11,8 @@
 
 typedef int (*stillpoint_request_function)(int);
 typedef void (*stillpoint_fence_function)(void);
+typedef int (*stillpoint_count_function)(void);
+typedef void (*stillpoint_range_function)(const void *, size_t);
 
 /* Not weak symbols: the linker turns those into null for good in a program that is not PIE.
  * A null handle is RTLD_DEFAULT, which <dlfcn.h> names only under _GNU_SOURCE. */
@@ -44,6 +46,25 @@ static inline void stillpoint_fence_enter(void) {
 static inline void stillpoint_fence_leave(void) {
     stillpoint_fence_function leave;
     if (stillpoint_find("stillpoint_runtime_fence_leave", &leave)) leave();
+}
+
+/* How many resumes lie between the program's start and now. It can change between any two instructions outside a
+ * fence. */
+static inline int stillpoint_resumes(void) {
+    stillpoint_count_function resumes;
+    return stillpoint_find("stillpoint_runtime_resumes", &resumes) ? resumes() : 0;
+}
+
+/* Leaves a buffer out of this process's checkpoints. After a resume its contents are undefined, so fill it again when
+ * stillpoint_resumes has changed. Take it back in with stillpoint_include before it is freed or given to MPI. */
+static inline void stillpoint_exclude(const void *start, size_t bytes) {
+    stillpoint_range_function exclude;
+    if (stillpoint_find("stillpoint_runtime_exclude", &exclude)) exclude(start, bytes);
+}
+
+static inline void stillpoint_include(const void *start, size_t bytes) {
+    stillpoint_range_function include;
+    if (stillpoint_find("stillpoint_runtime_include", &include)) include(start, bytes);
 }
 
 #endif

@@ -11,6 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use stillpoint_undo::record::{self, Change, Section};
+
 pub struct Location {
     /// ROMIO's choice of a driver, such as `ufs:`, or nothing.
     driver: Vec<u8>,
@@ -23,12 +25,29 @@ fn path_of(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
+/// ROMIO's driver and the path.
+fn split(name: &CStr) -> (&[u8], &CStr) {
+    let colon = name.to_bytes().iter().position(|&byte| byte == b':').filter(|_| !path_of(name.to_bytes()).exists());
+    let start = colon.map_or(0, |colon| colon + 1);
+    (&name.to_bytes()[..start], &name[start..])
+}
+
+/// The engine has a libc of its own, so this does what the wrappers of the program's would: it follows a job that
+/// was copied, and tells the undo log of `change`. Returns the name for the engine.
+pub fn prepare(name: &CStr, change: Option<Change>) -> CString {
+    let (driver, given) = split(name);
+    let moved = record::redirect(|| Some((libc::AT_FDCWD, given)), change.is_none_or(|change| change.follows));
+    let path = moved.as_deref().unwrap_or(given);
+    // No checkpoint comes between the record and the change, since the caller is inside MPI.
+    change.zip(Section::enter()).inspect(|(change, section)| section.before((libc::AT_FDCWD, path), *change));
+    CString::new([driver, path.to_bytes()].concat()).unwrap_or_default()
+}
+
 impl Location {
     /// Of a file that has just been opened under this name.
     pub fn of(name: &CStr) -> Self {
-        let name = name.to_bytes();
-        let colon = name.iter().position(|&byte| byte == b':').filter(|_| !path_of(name).exists());
-        let (driver, rest) = name.split_at(colon.map_or(0, |colon| colon + 1));
+        let (driver, rest) = split(name);
+        let rest = rest.to_bytes();
         let path = fs::exists(path_of(rest)).is_ok_and(|exists| exists).then(|| std::path::absolute(path_of(rest)));
         let path = path.and_then(Result::ok).unwrap_or_else(|| path_of(rest).to_owned());
         Self { driver: driver.to_vec(), path, held: None }
@@ -37,6 +56,8 @@ impl Location {
     pub fn hold(&mut self, writes: bool) {
         let open = |reads| fs::File::options().read(reads).write(writes).open(&self.path);
         self.held = self.path.is_file().then(|| open(true).or_else(|_| open(false)).ok()).flatten();
+        // The engine's writes pass no wrapper.
+        self.held.iter().for_each(|held| record::note_stream(held.as_raw_fd(), true));
     }
 
     pub fn path(&self) -> &Path {

@@ -8,7 +8,7 @@ pub mod comm;
 pub mod datatype;
 pub mod errhandler;
 pub mod file;
-mod file_location;
+pub mod file_location;
 pub mod fortran;
 pub mod group;
 pub mod info;

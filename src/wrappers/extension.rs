@@ -11,3 +11,15 @@ pub extern "C" fn enter_fence() {
 pub extern "C" fn leave_fence() {
     stillpoint_checkpoint::fence_leave();
 }
+
+pub extern "C" fn resumes() -> u32 {
+    stillpoint_checkpoint::resumes()
+}
+
+pub extern "C" fn exclude(start: usize, length: usize) {
+    stillpoint_image::omit(start..start.saturating_add(length), true);
+}
+
+pub extern "C" fn include(start: usize, length: usize) {
+    stillpoint_image::omit(start..start.saturating_add(length), false);
+}

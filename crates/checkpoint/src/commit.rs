@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use stillpoint_directory::{Directory, Manifest, RankData, now_ms};
 use stillpoint_image::Report;
 use stillpoint_kvdb::{Command, Error, Kvdb};
+use stillpoint_launch::landmarks;
+use stillpoint_undo::record;
 
 use crate::barrier::{self, Barrier};
 use crate::failure::Failure;
@@ -94,6 +96,11 @@ impl Attempt<'_> {
             number: self.announcement.number,
             time_ms: now_ms(),
             duration_us: microseconds(self.began.elapsed()),
+            needs_files: self.input.iter().map(|input| input.digest.clone()).collect(),
+            input: self.input.clone(),
+            landmarks: record::config()
+                .map(|it| landmarks(it.fence.launch.as_ref(), it.fence.directory.as_ref()))
+                .unwrap_or_default(),
             ..Manifest::default()
         };
         let mut warnings = Vec::new();

@@ -8,7 +8,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::RawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub const VERSION: u32 = 1;
 
 /// How often a waiting command looks at the job.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// Rank 0 begins a checkpoint as soon as it is asked, unless it is stopped or cut off.
+const TIME_TO_BEGIN: Duration = Duration::from_secs(60);
 const STATUS_PATIENCE: Duration = Duration::from_secs(2);
 const MOST_COMPLAINTS: u32 = 16;
 const LARGEST_CONTACT: u64 = 4096;
@@ -115,6 +117,7 @@ fn ask(
     let Request::Command { id, .. } = request else { unreachable!("only commands are answered") };
     let wait = Command::Await { key: letters::answer(id), timeout: LOOK_PERIOD };
     let mut reply = store.execute(&[letters::post(0, request), wait.clone()])?.swap_remove(1);
+    let mut last_sign = Instant::now();
     loop {
         if let Some(answer) = reply.into_value()? {
             // An embedded store is gone with a job that stopped.
@@ -125,7 +128,12 @@ fn ask(
             store.ask(Command::Clear { prefix: letters::inbox(0) })?;
             return Ok(None);
         }
-        on_progress(read_progress(store)?.as_ref());
+        let progress = read_progress(store)?;
+        if progress.is_some() {
+            last_sign = Instant::now();
+        }
+        ensure!(last_sign.elapsed() < TIME_TO_BEGIN, "rank 0 has not taken the request up within {TIME_TO_BEGIN:?}");
+        on_progress(progress.as_ref());
         reply = store.ask(wait.clone())?;
     }
 }
@@ -228,13 +236,14 @@ impl Contact {
 
     pub fn remove(directory: &Directory) {
         // One that stays behind is ignored, as after a crash.
-        let _ = fs::remove_file(Self::path(directory));
+        let _ = directory.require_own().map(|()| fs::remove_file(Self::path(directory)));
     }
 
     fn read(directory: &Directory) -> Result<Option<Self>> {
         let path = Self::path(directory);
         let mut line = String::new();
-        match File::open(&path).and_then(|file| file.take(LARGEST_CONTACT).read_to_string(&mut line)) {
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
+        match file.and_then(|file| file.take(LARGEST_CONTACT).read_to_string(&mut line)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result.with_context(|| format!("cannot read {}", path.display()))?,
         };

@@ -9,6 +9,7 @@ use stillpoint_kvdb::{Error, Kvdb};
 
 use crate::alarm::WAKE;
 use crate::failure::Failure;
+use crate::journal::Journal;
 use crate::leader::Leader;
 use crate::letters::{self, Announcement, Request};
 use crate::neighbours::Neighbours;
@@ -28,6 +29,7 @@ pub struct Coordinator {
     pub mpi: Box<dyn Mpi>,
     pub session: Session,
     pub memory: Memory,
+    pub journal: Journal,
 }
 
 /// What the thread remembers between the checkpoints of one launch.
@@ -58,10 +60,11 @@ impl Memory {
 impl Coordinator {
     pub fn new(mut mpi: Box<dyn Mpi>, session: Session) -> Self {
         stillpoint_image::family::note_engine(mpi.footprint().memory);
-        Self { mpi, memory: Memory::new(&session, None), session }
+        Self { mpi, memory: Memory::new(&session, None), session, journal: Journal::default() }
     }
 
     pub fn run(mut self) -> Session {
+        stillpoint_undo::record::exempt_this_thread();
         thread::prefer_low_latency();
         rounds::register_for_membarrier();
         loop {
@@ -75,6 +78,7 @@ impl Coordinator {
                 self.checkpoint(announcement, &order);
             }
         }
+        self.memory.leader.iter_mut().for_each(|leader| leader.lookout.look(&self.session.launch));
         self.session.stop_serving();
         self.session
     }
@@ -83,11 +87,14 @@ impl Coordinator {
         let joined = self.memory.joined;
         let mut requests = Vec::from_iter(wish.map(|wish| Request::Rank { wish, after: joined }));
         if requests.is_empty() {
-            let next_due = self.memory.leader.as_ref()?.schedule.next_due();
-            requests = self.read_inbox(next_due);
+            let Leader { schedule, lookout, .. } = self.memory.leader.as_ref()?;
+            requests = self.read_inbox(schedule.next_due().into_iter().chain([lookout.next]).min());
         }
         let leader = self.memory.leader.as_mut()?;
         let now = Instant::now();
+        if now >= leader.lookout.next {
+            leader.lookout.look(&self.session.launch);
+        }
         requests.into_iter().for_each(|request| leader.schedule.note(request, leader.newest.unwrap_or(0), now));
         let order = leader.schedule.take_due(now)?;
         Some((Announcement { number: joined + 1, stop: order.stop, base: leader.newest }, order))
@@ -158,6 +165,8 @@ impl Coordinator {
             began,
             pause: Pause::default(),
             neighbours: Neighbours::default(),
+            journal: &mut self.journal,
+            input: None,
         };
 
         let leader = self.memory.leader.as_mut();
@@ -202,7 +211,7 @@ impl Coordinator {
         let (session, memory) = (&mut self.session, &mut self.memory);
         let mut reason = failure.describe(session.rank());
         tracing::debug!("rank {}: checkpoint {number} abandoned: {reason}", session.rank());
-        if !handed_in {
+        if !handed_in && session.launch.directory.require_own().is_ok() {
             // Rank 0 may have tidied up before this rank made its file. Most often there is none.
             let _ = std::fs::remove_file(session.launch.directory.data_file(number, session.rank()));
         }

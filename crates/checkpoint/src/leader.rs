@@ -6,16 +6,20 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 
 use stillpoint_kvdb::{Command, Kvdb};
+use stillpoint_launch::Launch;
 
 use crate::commit::{self, Committed};
 use crate::control::{self, Step};
 use crate::failure::{Failure, JOB_ENDS, MAY_PASS};
+use crate::journal::LogError;
 use crate::letters::{self, Announcement, Answer};
+use crate::lookout::Lookout;
 use crate::schedule::{Order, Schedule};
 use crate::session::Session;
 
 pub struct Leader {
     pub schedule: Schedule,
+    pub lookout: Lookout,
     /// The newest checkpoint that was committed or restored.
     pub newest: Option<u64>,
     /// The oldest checkpoint that may still have keys.
@@ -30,6 +34,7 @@ impl Leader {
         let settings = &session.launch.settings;
         Self {
             schedule: Schedule::new(session.began, settings.interval, settings.stop_after),
+            lookout: Lookout::new(),
             newest: session.launch.resumption.map(|resumption| resumption.number),
             uncleared: session.launch.next_checkpoint,
             untold: Vec::new(),
@@ -39,10 +44,11 @@ impl Leader {
 
     pub fn announce(session: &mut Session, announcement: &Announcement) -> Result<(), Failure> {
         session.store.reconnect()?;
-        // Before any rank looks at its mappings, since mending changes the file.
-        session.launch.check_runtime();
         let directory = &session.launch.directory;
         directory.prepare(announcement.number)?;
+        session.launch.job.log().prepare(announcement.number).map_err(LogError)?;
+        // Before any rank looks at its mappings, since mending changes the file.
+        session.launch.check_runtime();
         if announcement.stop {
             let marker = commit::undecided_marker(directory, announcement.number);
             let created = File::options().append(true).create(true).mode(0o600).open(&marker);
@@ -58,6 +64,11 @@ impl Leader {
     pub fn after_commit(&mut self, session: &mut Session, order: &Order, Committed { manifest, warnings }: Committed) {
         let number = manifest.number;
         self.newest = Some(number);
+        self.lookout.look(&session.launch);
+        session.launch.history.update_record(|record| {
+            (record.checkpoints, record.lost_us) = (record.checkpoints + 1, record.lost_us + manifest.lost_us);
+            (record.saved_ms, record.has_stopped, record.failure) = (Some(manifest.began_ms()), order.stop, None);
+        });
         for (rank, warning) in warnings {
             if self.warned.insert(warning.clone()) {
                 tracing::warn!("rank {rank}: {warning}");
@@ -72,7 +83,8 @@ impl Leader {
             time(manifest.lost_us),
             if order.stop { "; stopping" } else { "" },
         );
-        match session.launch.directory.prune(session.launch.settings.keep) {
+        let Launch { directory, settings, job, .. } = &session.launch;
+        match directory.prune(&settings.keep).and_then(|()| directory.prune_log(&job.id())) {
             Ok(()) => {}
             Err(_) if order.stop => tracing::warn!("older checkpoints could not be removed"),
             Err(error) => tracing::warn!("older checkpoints could not be removed: {error}"),
@@ -91,9 +103,13 @@ impl Leader {
             tracing::debug!("checkpoint {number} was not taken: {reason}");
         } else {
             tracing::warn!("checkpoint {number} failed: {reason}");
+            session.launch.history.update_record(|record| record.failure = Some((number, reason.clone())));
         }
-        if let Err(error) = session.launch.directory.abandon(number) {
-            tracing::warn!("{error}");
+        let Launch { directory, job, .. } = &session.launch;
+        job.log().decide(number, false);
+        match directory.abandon(number).and_then(|()| directory.prune_log(&job.id())) {
+            Ok(()) | Err(stillpoint_directory::Error::Gone(_)) => {}
+            Err(error) => tracing::warn!("{error}"),
         }
         let unanswered = Order::announced(order.stop);
         self.conclude(session, number, if is_postponed { &unanswered } else { order }, &Err(reason));

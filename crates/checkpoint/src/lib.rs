@@ -9,8 +9,10 @@ mod commit;
 pub mod control;
 mod coordinator;
 mod failure;
+mod journal;
 mod leader;
 mod letters;
+mod lookout;
 mod mpi;
 mod neighbours;
 mod pause;
@@ -25,6 +27,7 @@ mod thread;
 
 pub use mpi::{Footprint, Mpi, Placement};
 pub use requests::{fence_enter, fence_leave, request};
+pub use resume::resumes;
 pub use rounds::membarrier;
 pub use stillpoint_image::STOPPED;
 pub use thread::{Ending, finish, job_exited, start};

@@ -3,6 +3,7 @@
 //! The program's threads stay frozen until MPI is back. Nothing of the saved launch is used again: not
 //! its settings, its descriptors or its KVDB.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -14,6 +15,13 @@ use crate::neighbours::Neighbours;
 use crate::pause::Pause;
 use crate::session::Session;
 use crate::{requests, rounds, signals, thread};
+
+static RESUMES: AtomicU32 = AtomicU32::new(0);
+
+/// How many resumes lie between the program's start and this moment of it.
+pub fn resumes() -> u32 {
+    RESUMES.load(Relaxed)
+}
 
 impl Coordinator {
     pub fn resume(&mut self, mut resumed: Resumed, mut pause: Pause, neighbours: &Neighbours) {
@@ -36,7 +44,9 @@ impl Coordinator {
 
     fn take_up_new_launch(&mut self, resumed: &Resumed) -> Result<()> {
         self.session.store.disown();
-        let launch = stillpoint_launch::after_resume(resumed)?;
+        RESUMES.fetch_add(1, Relaxed);
+        let (launch, recording) = stillpoint_launch::after_resume(resumed)?;
+        self.journal.resume(recording)?;
         let placement = self.mpi.resume(&resumed.environment).map_err(|cause| anyhow!(cause))?;
         let saved = std::mem::replace(&mut self.session, Session::open(launch, placement, self.mpi.as_mut())?);
         // What was asked of the saved launch has been done.

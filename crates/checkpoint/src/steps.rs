@@ -5,14 +5,17 @@
 
 use std::time::{Duration, Instant};
 
+use stillpoint_directory::Input;
 use stillpoint_image::{LeftOut, Mode, Report, Resumed, SaveRequest, Saved, Stock};
 use stillpoint_kvdb::{Command, Error, Kvdb, Reply};
 use stillpoint_protocol::WorldRank;
+use stillpoint_undo::Fence;
 
 use crate::Mpi;
 use crate::barrier::{self, Barrier};
 use crate::control::{self, Step};
 use crate::failure::Failure;
+use crate::journal::Journal;
 use crate::letters::{self, Announcement};
 use crate::neighbours::Neighbours;
 use crate::pause::Pause;
@@ -34,6 +37,9 @@ pub struct Attempt<'a> {
     pub began: Instant,
     pub pause: Pause,
     pub neighbours: Neighbours,
+    pub journal: &'a mut Journal,
+    /// Rank 0's standard input, once that is among the kept files.
+    pub input: Option<Input>,
 }
 
 pub enum Outcome {
@@ -51,17 +57,23 @@ impl Attempt<'_> {
         self.pause.freeze(self.mpi, deadline)?;
         self.exchange_mail(deadline)?;
         self.drain_messages(deadline)?;
-        let stock = self.take_stock(deadline)?;
-        let writing = match self.save(stock)? {
+        let mut stock = self.take_stock(deadline)?;
+        self.mpi.before_save().map_err(Failure::here)?;
+        self.session.launch.directory.require_own()?;
+        let recording = self.journal.prepare(&mut stock, self.announcement.number)?;
+        let writing = match self.save(stock, &recording.fence)? {
             Saved::Writing(writing) => writing,
             Saved::Resumed(resumed) => return Ok(Outcome::Resumed(resumed)),
         };
         // Ranks can share files, so none runs on before all have measured theirs.
-        self.meet(Barrier::Snapshot, Instant::now() + LONGEST_WRITE, Vec::new(), None)?;
+        let met = self.meet(Barrier::Snapshot, Instant::now() + LONGEST_WRITE, Vec::new(), None);
+        Journal::settle(self.pause.frozen(), recording, met.map(drop))?;
         if !self.announcement.stop {
             self.pause.release(self.mpi);
         }
-        Ok(Outcome::Written(writing.wait()?))
+        let report = writing.wait()?;
+        self.journal.sync()?;
+        Ok(Outcome::Written(report))
     }
 
     fn exchange_mail(&mut self, deadline: Instant) -> Result<(), Failure> {
@@ -110,12 +122,15 @@ impl Attempt<'_> {
     /// Returns once all ranks have drained, and those of this host have said what they hold.
     fn take_stock(&mut self, deadline: Instant) -> Result<Stock, Failure> {
         let (engine, Session { launch, placement, .. }) = (self.mpi.footprint(), &*self.session);
+        let kept_input;
+        (kept_input, self.input) = launch.feed.and_then(|feed| feed.keep()).unzip();
         let stock = self.pause.frozen().take_stock(&LeftOut {
             memory: &engine.memory,
             shared_memory: &engine.shared_memory,
             descriptors: &[engine.descriptors, self.session.descriptors()].concat(),
             directory: launch.directory.path(),
             close_connections: launch.settings.close_connections,
+            kept_input,
         })?;
         let (tell, hear) = Neighbours::exchange(self.announcement.number, placement, &stock.holdings(placement.rank.0));
         let reply = self.meet(Barrier::Drained, deadline.max(Instant::now()) + GRACE, vec![tell], Some(hear))?;
@@ -123,8 +138,7 @@ impl Attempt<'_> {
         Ok(stock)
     }
 
-    fn save(&mut self, stock: Stock) -> Result<Saved, Failure> {
-        self.mpi.before_save().map_err(Failure::here)?;
+    fn save(&mut self, stock: Stock, fence: &Fence) -> Result<Saved, Failure> {
         let engine = self.mpi.footprint();
         let Session { launch, placement, .. } = &*self.session;
         Ok(self.pause.frozen().save(
@@ -140,6 +154,7 @@ impl Attempt<'_> {
                 mode: if self.announcement.stop { Mode::Foreground } else { launch.settings.write },
                 compress: launch.settings.compress,
                 rollback_limit: launch.settings.rollback_limit,
+                fence,
                 ranks_on_host: placement.ranks_on_host,
                 rank: placement.rank.0,
                 host: &self.neighbours.0,

@@ -28,7 +28,7 @@ fn life() -> MutexGuard<'static, Life> {
 
 /// Every rank calls it at the end of `MPI_Init`. After an error the caller ends the job.
 pub fn start(mut mpi: Box<dyn Mpi>, placement: Placement) -> Result<()> {
-    let launch = stillpoint_launch::at_mpi_init(placement.rank.0, placement.size)?;
+    let launch = stillpoint_launch::at_mpi_init(placement.rank.0, placement.size, &mut |bytes| mpi.broadcast(bytes))?;
     let mut session = Session::open(launch, placement, mpi.as_mut())?;
     session.store.reconnect()?;
     signals::catch(&session.launch.settings.stop_on, &[]);
@@ -73,9 +73,8 @@ impl Ending {
 pub fn job_exited() {
     if let Life::Ended { directory, process } = &*life()
         && *process == std::process::id()
-        && let Err(error) = stillpoint_launch::finish_job(directory)
     {
-        tracing::warn!("the job has ended, but the same command would resume it: {error}");
+        stillpoint_launch::finish_job(directory);
     }
 }
 

@@ -1,14 +1,14 @@
 //! The command line. The options of `run` come from the table of settings, and are parsed as its variables.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueHint, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
 use stillpoint_launch::{Abi, settings};
 
 pub const EXAMPLES: &str = "\
-mpirun -np 64 stillpoint run --dir ckpt --interval 30m -- ./solver input
+mpirun -np 64 stillpoint run --dir ckpt --interval 30m --once -- ./solver input
 stillpoint checkpoint --dir ckpt --stop
 stillpoint list --dir ckpt";
 
@@ -44,7 +44,7 @@ pub enum Command {
         #[arg(long)]
         stop: bool,
     },
-    /// Show whether the job runs, and what a checkpoint in progress waits for
+    /// Show whether the job runs or how it ended, its launches, and what a checkpoint in progress waits for
     Status {
         #[command(flatten)]
         report: Report,
@@ -55,6 +55,8 @@ pub enum Command {
     List(Report),
     /// Read every byte of every checkpoint and compare it with its checksum
     Verify(Report),
+    /// Free space in a directory that no job runs in
+    Prune(Pruning),
     /// Show which MPI a program needs, and whether it imports anything unsupported
     Check {
         /// An executable or a shared library
@@ -71,8 +73,12 @@ pub enum Command {
         #[arg(value_parser = PossibleValuesParser::new(["mpich", "openmpi"]).try_map(|name| Abi::parse(&name)))]
         mpi: Option<Abi>,
     },
-    /// Print stillpoint.h, with which a program can ask for a checkpoint or fence one off
-    Header,
+    /// Print stillpoint.h or its like, with which a program can ask for a checkpoint or learn of a resume
+    Header {
+        /// For stillpoint.h, stillpoint.f90 or stillpoint.py
+        #[arg(long, default_value = "c")]
+        language: Language,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
@@ -83,7 +89,38 @@ pub enum Command {
 pub struct Place {
     /// The job's checkpoint directory
     #[arg(long, env = settings::DIR.variable, default_value = settings::DIR.default, value_hint = ValueHint::DirPath)]
-    pub dir: PathBuf,
+    dir: PathBuf,
+    /// The same as --dir
+    #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
+    given: Option<PathBuf>,
+}
+
+impl Place {
+    pub fn dir(&self) -> &Path {
+        self.given.as_ref().unwrap_or(&self.dir)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Language {
+    C,
+    Fortran,
+    Python,
+}
+
+#[derive(Args)]
+pub struct Pruning {
+    #[command(flatten)]
+    pub place: Place,
+    /// The checkpoints that stay, as for `run`
+    #[arg(long, value_name = settings::KEEP.value, default_value = "1")]
+    pub keep: String,
+    /// Also remove the checkpoints of the job before this one
+    #[arg(long)]
+    pub previous: bool,
+    /// Show what would go, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]
@@ -102,6 +139,9 @@ pub struct Report {
     pub json: bool,
 }
 
+/// An option with such a value can be repeated.
+const LIST_OF_PATHS: &str = "PATH";
+
 /// The variable and the value for each option that was given.
 pub struct GivenSettings(pub Vec<(&'static str, OsString)>);
 
@@ -110,8 +150,11 @@ impl Args for GivenSettings {
         command.args(settings::ALL.iter().map(|setting| {
             let default = setting.default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
             let help = format!("{}{default} [env: {}]", setting.help, setting.variable);
-            let option = Arg::new(setting.option).long(setting.option).help(help).overrides_with(setting.option);
-            let option = option.action(ArgAction::Set).value_parser(value_parser!(OsString));
+            let option = Arg::new(setting.option).long(setting.option).help(help).value_parser(value_parser!(OsString));
+            if setting.value == Some(LIST_OF_PATHS) {
+                return option.action(ArgAction::Append).value_name(LIST_OF_PATHS).value_hint(ValueHint::AnyPath);
+            }
+            let option = option.action(ArgAction::Set).overrides_with(setting.option);
             match setting.value {
                 Some("DIR") => option.value_name("DIR").value_hint(ValueHint::DirPath),
                 Some(value) => option.value_name(value).value_hint(ValueHint::Other),
@@ -129,14 +172,17 @@ impl FromArgMatches for GivenSettings {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut given = Vec::new();
         for setting in settings::ALL {
-            match matches.get_one::<OsString>(setting.option) {
-                // Most likely an unset shell variable, and its default is not what was meant.
-                Some(value) if value.is_empty() => {
-                    let message = format!("--{} was given an empty value", setting.option);
-                    return Err(clap::Error::raw(clap::error::ErrorKind::InvalidValue, message));
-                }
-                value => given.extend(value.map(|value| (setting.variable, value.clone()))),
+            let Some(mut values) = matches.get_many::<OsString>(setting.option) else { continue };
+            // Most likely an unset shell variable, and its default is not what was meant.
+            if values.clone().any(|value| value.is_empty()) {
+                let message = format!("--{} was given an empty value", setting.option);
+                return Err(clap::Error::raw(clap::error::ErrorKind::InvalidValue, message));
             }
+            let value = match setting.value {
+                Some(LIST_OF_PATHS) => Some(settings::join_paths(values)),
+                _ => values.next().cloned(),
+            };
+            given.extend(value.map(|value| (setting.variable, value)));
         }
         Ok(Self(given))
     }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::os::fd::IntoRawFd;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -15,11 +16,27 @@ use crate::output;
 pub fn checkpoint(path: &Path, store: &Store, stop: bool) -> Result<()> {
     let directory = Directory::open(path)?;
     let spinner = output::spinner();
+    let watched = directory.clone();
+    std::thread::spawn(move || exit_if_suspended(&watched));
     let number = control::checkpoint(&directory, &access(store)?, stop, &mut |progress| {
         spinner.set_message(progress.map_or("waiting for the job".into(), describe));
     })?;
     drop(spinner);
     output::print(&format!("checkpoint {number} saved{}\n", if stop { "; the job stops" } else { "" }))
+}
+
+/// The embedded store is silent both while rank 0 writes and while it is stopped, so no time limit tells them apart.
+fn exit_if_suspended(directory: &Directory) {
+    const LOOKS: u32 = 20;
+    let mut looks = 0;
+    while looks < LOOKS {
+        std::thread::sleep(Duration::from_millis(100));
+        looks = if directory.owner().is_some_and(|owner| owner.is_suspended()) { looks + 1 } else { 0 };
+    }
+    eprintln!(
+        "stillpoint: rank 0 is stopped by a signal or a debugger; it may still take the checkpoint once it goes on"
+    );
+    std::process::exit(libc::EXIT_FAILURE);
 }
 
 fn describe(progress: &Progress) -> String {

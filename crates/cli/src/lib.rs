@@ -1,13 +1,15 @@
-//! The `stillpoint` command. Results go to stdout and messages to stderr; `run` never writes to stdout.
+//! The `stillpoint` command. Results go to stdout and messages to stderr; `run` writes there only with `--dry-run`.
 
 mod arguments;
 mod check;
 mod checkpoint;
 mod elf;
+mod history;
 mod list;
 mod manual;
 mod output;
 mod preload;
+mod prune;
 mod run;
 mod status;
 mod verify;
@@ -19,7 +21,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use stillpoint_launch::{Abi, refuse, refuse_with_status};
 
-use arguments::{Cli, Command};
+use arguments::{Cli, Command, Language};
 
 /// What the build put into the executable.
 pub struct Payload {
@@ -56,13 +58,18 @@ pub fn main(payload: &Payload) -> ExitCode {
             let Err(reason) = run::run(payload, settings, command);
             refuse(&reason)
         }
-        Command::Checkpoint { place, store, stop } => checkpoint::checkpoint(&place.dir, &store, stop),
+        Command::Checkpoint { place, store, stop } => checkpoint::checkpoint(place.dir(), &store, stop),
         Command::Status { report, store } => status::status(&report, &store),
         Command::List(report) => list::list(&report),
         Command::Verify(report) => verify::verify(&report),
+        Command::Prune(pruning) => prune::prune(&pruning),
         Command::Check { program, json } => check::check(payload, &program, json),
         Command::Preload { mpi } => preload::preload(payload, mpi),
-        Command::Header => output::print(include_str!("../../../include/stillpoint.h")),
+        Command::Header { language } => output::print(match language {
+            Language::C => include_str!("../../../include/stillpoint.h"),
+            Language::Fortran => include_str!("../../../include/stillpoint.f90"),
+            Language::Python => include_str!("../../../include/stillpoint.py"),
+        }),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::man_page(),
     };

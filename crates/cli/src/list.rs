@@ -1,4 +1,4 @@
-//! `stillpoint list`: the checkpoints in a directory, from their manifests alone.
+//! `stillpoint list`: the checkpoints in a directory, without reading their data.
 
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -11,6 +11,8 @@ use crate::output;
 #[derive(Serialize)]
 pub struct Entry {
     pub number: u64,
+    /// Whether the undo log lacks something that a resume from it would need.
+    pub undo_incomplete: bool,
     #[serde(flatten)]
     pub details: Details,
 }
@@ -34,6 +36,8 @@ pub enum Details {
 
 /// Oldest first.
 pub fn entries(directory: &Directory) -> Result<Vec<Entry>> {
+    let job = directory.job().ok().flatten().filter(|_| directory.format().is_ok_and(|format| format > 1));
+    let log = job.map(|job| directory.job_folder(&job.id).log());
     let entry = |Checkpoint { number, manifest }| {
         let details = match manifest {
             Ok(manifest) => Details::Readable {
@@ -47,19 +51,24 @@ pub fn entries(directory: &Directory) -> Result<Vec<Entry>> {
             },
             Err(error) => Details::Unreadable { error: error.to_string() },
         };
-        Entry { number, details }
+        Entry { number, undo_incomplete: log.as_ref().is_some_and(|log| log.has_loss(number)), details }
     };
     Ok(directory.checkpoints()?.into_iter().map(entry).collect())
 }
 
 pub fn list(report: &Report) -> Result<()> {
-    let entries = entries(&Directory::open(&report.place.dir)?)?;
+    let entries = entries(&Directory::open(report.place.dir())?)?;
     if report.json {
         return output::print_json(&entries);
     }
     let mut rows =
         vec![["CHECKPOINT", "TIME", "RANKS", "SIZE", "MEMORY", "DURATION", "PAUSE", "LOST"].map(String::from)];
-    for Entry { number, details } in entries {
+    for Entry { number, undo_incomplete, details } in entries {
+        if undo_incomplete {
+            eprintln!(
+                "stillpoint: a resume from checkpoint {number} cannot undo every change; `run --dry-run` says which"
+            );
+        }
         rows.push(match details {
             Details::Readable { time, ranks, bytes, memory_bytes, duration_seconds, pause_seconds, lost_seconds } => [
                 number.to_string(),

@@ -37,7 +37,11 @@ pub fn time(milliseconds: u64) -> String {
 }
 
 pub fn duration(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.1} ms", seconds * 1e3) } else { format!("{seconds:.1} s") }
+    match seconds {
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        ..3600.0 => format!("{seconds:.1} s"),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
 }
 
 pub fn spinner() -> ProgressBar {

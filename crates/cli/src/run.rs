@@ -24,13 +24,15 @@ pub fn run(payload: &Payload, given: GivenSettings, command: Vec<OsString>) -> R
     for (variable, value) in given.0 {
         environment.set(variable, value);
     }
-    let start = Start::new(environment, command)?;
+    let mut start = Start::new(environment, command)?;
     if let Some(job) = start.job_to_resume()? {
         return start.resume(&job, &payload.runtimes.iter().map(|runtime| runtime.library).collect::<Vec<_>>());
     }
+    start.end_if_done()?;
     let program = elf::find_executable(&name)?;
     let linked = Program::open(&program)?.map(|program| program.preloadable_mpi()).transpose()?.flatten();
     let runtime = payload.runtime(choose_abi(payload, &start, &program, linked)?)?;
+    start.begin()?;
     if start.settings.save_script {
         stillpoint_launch::supervise_script(&start)?;
     }

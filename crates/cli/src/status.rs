@@ -7,8 +7,9 @@ use stillpoint_checkpoint::control::{self, Progress};
 use stillpoint_directory::{Directory, Job, JobState};
 
 use crate::arguments::{Report, Store};
+use crate::history::History;
 use crate::list::{self, Details, Entry};
-use crate::{checkpoint, output};
+use crate::{checkpoint, output, prune};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,10 +37,16 @@ struct Status {
     in_progress: Option<Progress>,
     /// Why a running job could not be asked about that.
     unreachable: Option<String>,
+    #[serde(flatten)]
+    history: History,
+    /// All that the directory takes, and the parts of that for the job before this one and for what resumes took away.
+    bytes: u64,
+    previous_bytes: u64,
+    undone_bytes: u64,
 }
 
 pub fn status(report: &Report, store: &Store) -> Result<()> {
-    let directory = Directory::open(&report.place.dir)?;
+    let directory = Directory::open(report.place.dir())?;
     let is_running = directory.is_running()?;
     let job = directory.job()?;
     let state = if is_running { State::Running } else { state_at_rest(&directory, job.as_ref())? };
@@ -47,6 +54,13 @@ pub fn status(report: &Report, store: &Store) -> Result<()> {
     let progress = control::progress(&directory, &checkpoint::access(store)?);
     let status = Status {
         state,
+        history: job
+            .as_ref()
+            .map(|job| History::of(job, &directory.job_folder(&job.id), is_running))
+            .unwrap_or_default(),
+        bytes: prune::space(directory.path()),
+        previous_bytes: prune::space(&directory.previous_path()),
+        undone_bytes: prune::space(&directory.attic_path()),
         ranks: job.as_ref().map(|job| job.ranks),
         started: job.as_ref().map(|job| output::time(job.started_ms)),
         command: job.map(|job| job.command),
@@ -76,26 +90,40 @@ fn describe(status: &Status) -> String {
         State::Unsaved => "unsaved: it ended before its first checkpoint, and the same command starts it again",
         State::Finished => "finished: the same command starts a new job",
     };
-    let newest = status.checkpoints.last().map(|Entry { number, details }| match details {
+    let newest = status.checkpoints.last().map(|Entry { number, details, .. }| match details {
         Details::Readable { time, bytes, duration_seconds, .. } => {
             format!("{number}, at {time}, {} in {}", HumanBytes(*bytes), output::duration(*duration_seconds))
         }
         Details::Unreadable { error } => format!("{number}, unreadable: {error}"),
     });
+    let history = Some(&status.history).filter(|history| !history.launches.is_empty());
+    let time = |history: &History| {
+        let [run, redone, lost] =
+            [history.run_seconds, history.redone_seconds, history.lost_seconds].map(output::duration);
+        format!("{run} run; lost: {redone} to going back, {lost} to checkpoints")
+    };
+    let parts =
+        [(status.previous_bytes, "previous/"), (status.undone_bytes, "undone/")].into_iter().filter(|part| part.0 > 0);
+    let parts: String = parts.map(|(bytes, name)| format!(", {} of it in {name}", HumanBytes(bytes))).collect();
+    let ending = status.history.launches.last().filter(|_| status.state != State::Running);
     let rows = [
         ("State", Some(state.to_owned())),
+        ("Ending", ending.map(|launch| launch.ending.clone())),
         ("Command", status.command.clone()),
         ("Ranks", status.ranks.map(|ranks| ranks.to_string())),
         ("Started", status.started.clone()),
         ("Rank 0", status.pid.zip(status.host.as_ref()).map(|(pid, host)| format!("process {pid} on {host}"))),
         ("Checkpoints", Some(status.checkpoints.len().to_string())),
         ("Newest", newest),
+        ("Failed", status.history.last_failure.as_ref().map(|it| format!("checkpoint {}: {}", it.number, it.reason))),
+        ("Time", history.map(time)),
+        ("Space", Some(format!("{}{parts}", HumanBytes(status.bytes)))),
         ("In progress", status.in_progress.as_ref().map(|now| format!("checkpoint {}: {}", now.number, now.step))),
         ("In progress", status.unreachable.as_ref().map(|why| format!("unknown: {why}"))),
     ];
     let waits =
         status.in_progress.iter().flat_map(|now| &now.waiting_for).map(|line| ("Waits for", Some(line.clone())));
-    output::table(&Vec::from_iter(
-        rows.into_iter().chain(waits).filter_map(|(name, value)| Some([name.to_owned(), value?])),
-    ))
+    let rows =
+        Vec::from_iter(rows.into_iter().chain(waits).filter_map(|(name, value)| Some([name.to_owned(), value?])));
+    output::table(&rows) + &history.map(|history| format!("\n{}", history.table())).unwrap_or_default()
 }

@@ -4,13 +4,10 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use stillpoint_directory::{Checkpoint, Directory, Manifest};
-use stillpoint_launch::with_source;
+use stillpoint_launch::{input, with_source};
 
 use crate::arguments::Report;
 use crate::output;
-
-/// Checks one rank's part of a checkpoint of a certain format.
-type Reader = fn(&stillpoint_image::Source) -> Result<(), stillpoint_image::Error>;
 
 #[derive(Serialize)]
 struct Verdict {
@@ -28,7 +25,7 @@ struct Checked {
 }
 
 pub fn verify(report: &Report) -> Result<()> {
-    let directory = Directory::open(&report.place.dir)?;
+    let directory = Directory::open(report.place.dir())?;
     let mut checkpoints = check_all(&directory)?;
     let lost = |number| Checked { number, ok: false, errors: vec!["its manifest is missing".into()] };
     checkpoints.extend(directory.lost_checkpoint()?.map(lost));
@@ -50,14 +47,13 @@ pub fn verify(report: &Report) -> Result<()> {
 }
 
 fn check_all(directory: &Directory) -> Result<Vec<Checked>> {
-    let reader = if directory.format()? == 1 { stillpoint_image::format1::verify } else { stillpoint_image::verify };
     let checkpoints = directory.checkpoints()?;
     let sizes = checkpoints.iter().flat_map(|checkpoint| &checkpoint.manifest).map(Manifest::memory_bytes);
     let progress = output::byte_bar(sizes.fold(0, u64::saturating_add));
     let checked = checkpoints.into_iter().filter_map(|Checkpoint { number, manifest }| {
         progress.set_message(format!("checkpoint {number}"));
         let errors = match manifest {
-            Ok(manifest) => check_ranks(directory, &manifest, reader, &progress),
+            Ok(manifest) => check_ranks(directory, &manifest, &progress),
             Err(error) => vec![error.to_string()],
         };
         // A running job may have pruned it meanwhile.
@@ -66,13 +62,23 @@ fn check_all(directory: &Directory) -> Result<Vec<Checked>> {
     Ok(checked.collect())
 }
 
-fn check_ranks(directory: &Directory, manifest: &Manifest, reader: Reader, progress: &ProgressBar) -> Vec<String> {
+pub fn is_whole(directory: &Directory, manifest: &Manifest) -> bool {
+    check_ranks(directory, manifest, &output::byte_bar(manifest.memory_bytes())).is_empty()
+}
+
+fn check_ranks(directory: &Directory, manifest: &Manifest, progress: &ProgressBar) -> Vec<String> {
+    let is_format_1 = directory.format().is_ok_and(|format| format == 1);
+    let reader = if is_format_1 { stillpoint_image::format1::verify } else { stillpoint_image::verify };
+    let of_input = match manifest.input.as_ref().map_or(Ok(true), |it| input::is_intact(directory, it)) {
+        Ok(is_intact) => (!is_intact).then(|| "its copy of standard input is missing or wrong".into()),
+        Err(error) => Some(format!("cannot read its copy of standard input: {error}")),
+    };
     let errors = (0..).zip(&manifest.ranks).filter_map(|(rank, data)| {
         let result = with_source(directory, manifest, rank, reader)?;
         progress.inc(data.memory_bytes);
         result.err().map(|error| format!("rank {rank}: {error}"))
     });
-    errors.collect()
+    errors.chain(of_input).collect()
 }
 
 fn describe(verdict: &Verdict) -> String {

@@ -60,16 +60,22 @@ impl Directory {
 
     /// Makes the place for a checkpoint's data files. Any rank may call it, or all.
     pub fn prepare(&self, number: u64) -> Result<(), Error> {
+        self.require_own()?;
         disk::make_directory(&self.checkpoint_path(number))
     }
 
     /// Makes a checkpoint exist. For rank 0, once every rank has synced its data file and its kept files.
     pub fn commit(&self, manifest: &Manifest) -> Result<(), Error> {
+        self.require_own()?;
         let job: Job = record::read(&self.job_path())?;
         let is_first = job.state == JobState::Started;
         if is_first {
             for put_off in [self.format_path(), self.job_path(), self.runtime_path(&job.runtime), self.runtimes()] {
                 disk::sync(&put_off)?;
+            }
+            let folder = self.job_folder(&job.id);
+            for put_off in [folder.origin_path(), folder.0, self.jobs()] {
+                if_present(disk::sync(&put_off))?;
             }
             disk::sync(self.path())?;
         }
@@ -86,6 +92,7 @@ impl Directory {
 
     /// Gives back the space of a checkpoint that failed. For rank 0.
     pub fn abandon(&self, number: u64) -> Result<(), Error> {
+        self.require_own()?;
         self.withdraw(number)?;
         disk::remove(&self.checkpoint_path(number))
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -17,12 +17,34 @@ pub const PARTIAL: &str = ".partial-";
 
 /// Creates `path` and its parents unless they exist.
 pub fn make_directory(path: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).during("create", path)
+    if path.is_dir() {
+        return Ok(());
+    }
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.and_then(|()| stillpoint_undo::give_to_owner(path)).during("create", path)
+}
+
+/// For reading. It never waits, as it would for a FIFO.
+pub fn open(path: &Path) -> std::io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// The beginning of a short file.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let mut text = Vec::new();
+    open(path).and_then(|file| file.take(128).read_to_end(&mut text)).during("read", path)?;
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+pub fn random_name(within: &Path) -> Result<String, Error> {
+    let mut unique = [0; 8];
+    getrandom(&mut unique, GetRandomFlags::empty()).during("write", within)?;
+    Ok(format!("{:016x}", u64::from_ne_bytes(unique)))
 }
 
 /// The names in a directory; none if it does not exist.
 pub fn names(path: &Path) -> Result<Vec<OsString>, Error> {
-    let Some(directory) = if_present(File::open(path).during("open", path))? else { return Ok(Vec::new()) };
+    let Some(directory) = if_present(open(path).during("open", path))? else { return Ok(Vec::new()) };
     let mut names = Vec::new();
     for entry in Dir::new(directory).during("list", path)? {
         let entry = entry.during("list", path)?;
@@ -36,7 +58,7 @@ pub fn names(path: &Path) -> Result<Vec<OsString>, Error> {
 
 /// Makes a file's content, or a directory's entries, durable.
 pub fn sync(path: &Path) -> Result<(), Error> {
-    match File::open(path).during("open", path)?.sync_all() {
+    match open(path).during("open", path)?.sync_all() {
         // Some network file systems cannot sync a directory: their server orders its changes.
         Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
         result => result.during("sync", path),
@@ -76,13 +98,21 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn write(target: &'a Path, content: &[u8]) -> Result<Self, Error> {
-        let mut unique = [0; 8];
-        getrandom(&mut unique, GetRandomFlags::empty()).during("write", target)?;
-        let temporary = target.with_file_name(format!("{PARTIAL}{:016x}", u64::from_ne_bytes(unique)));
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&temporary).during("write", target)?;
+        let temporary = target.with_file_name(format!("{PARTIAL}{}", random_name(target)?));
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&temporary)
+            .during("write", target)?;
         let mut draft = Self { file, temporary, target };
         draft.file.write_all(content).during("write", target)?;
         Ok(draft)
+    }
+
+    pub fn file(&mut self) -> &mut File {
+        &mut self.file
     }
 
     /// Takes the target's place, to be synced later.

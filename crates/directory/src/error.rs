@@ -31,6 +31,8 @@ pub enum Error {
          or use another --dir"
     )]
     Running { path: PathBuf, owner: String },
+    #[error("{0} has been removed or replaced, so this job runs unprotected: nothing can resume it")]
+    Gone(PathBuf),
 }
 
 impl Error {

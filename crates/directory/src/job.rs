@@ -41,7 +41,7 @@ impl Record for Job {
     const KIND: &'static str = "job";
 
     fn is_consistent(&self) -> bool {
-        self.ranks > 0 && runtime::is_name(&self.runtime)
+        self.ranks > 0 && crate::job_folder::is_id(&self.id) && runtime::is_name(&self.runtime)
     }
 }
 
@@ -63,14 +63,20 @@ impl Directory {
         }
     }
 
-    /// Discards whatever job was here and records `job`. For rank 0, holding the lock.
+    /// Records `job` in place of whatever job was here. A finished one's checkpoints are kept, and any other's are
+    /// discarded. For rank 0, holding the lock.
     pub fn begin_job(&self, job: &Job) -> Result<(), Error> {
         let path = self.job_path();
         let is_outdated = self.format()? != FORMAT;
+        let former = self.job().ok().flatten();
+        if let Some(finished) = former.as_ref().filter(|former| former.state == JobState::Finished)
+            && self.has_manifests()?
+        {
+            self.move_to_previous(finished)?;
+        }
         if is_outdated || self.has_manifests()? {
             // A kill from here on must not leave a job that has lost some of its checkpoints, or its format.
-            let previous = self.job().ok().flatten().unwrap_or_else(|| job.clone());
-            self.set_state(previous, JobState::Finished)?;
+            self.set_state(former.unwrap_or_else(|| job.clone()), JobState::Finished)?;
             disk::remove_entries(&self.checkpoints_path(), |_| true)?;
             disk::sync(&self.checkpoints_path())?;
         }
@@ -81,17 +87,26 @@ impl Directory {
         // Until its first checkpoint a job has nothing to lose, so the start does not wait for the disk.
         Draft::write(&path, &record::encode(job))?.replace()?;
         disk::remove_entries(&self.runtimes(), |name| name != job.runtime.as_str())?;
-        self.prune(1)
+        disk::remove_entries(&self.jobs(), |name| name != job.id.as_str())?;
+        self.prune(&1.into())
     }
 
     /// Records that the job ran to its end, so that the same command starts a new one.
     pub fn finish_job(&self) -> Result<(), Error> {
+        self.require_own()?;
         let job: Job = record::read(&self.job_path())?;
         if self.has_manifests()? {
-            self.set_state(job, JobState::Finished)
-        } else {
-            Draft::write(&self.job_path(), &record::encode(&Job { state: JobState::Finished, ..job }))?.replace()
+            return self.set_state(job, JobState::Finished);
         }
+        let log = self.job_folder(&job.id).log().root();
+        Draft::write(&self.job_path(), &record::encode(&Job { state: JobState::Finished, ..job }))?.replace()?;
+        // Nothing undoes a finished job, and the log may hold large files that it has removed.
+        disk::remove(&log)
+    }
+
+    /// For a finished job that goes on from one of its checkpoints.
+    pub fn reopen_job(&self, job: &Job) -> Result<(), Error> {
+        if job.state == JobState::Finished { self.set_state(job.clone(), JobState::Saved) } else { Ok(()) }
     }
 
     pub(crate) fn set_state(&self, job: Job, state: JobState) -> Result<(), Error> {

@@ -2,9 +2,8 @@
 //!
 //! No file names the directory's own path, so it can be moved while no job runs in it.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, StatVfsMountFlags};
@@ -19,13 +18,16 @@ const FORMAT_LINE: &str = "stillpoint checkpoint directory, format ";
 #[derive(Clone, Debug)]
 pub struct Directory {
     root: PathBuf,
+    /// The id of the job that is writing.
+    writer: Option<String>,
 }
 
 impl Directory {
     /// Opens `path` for a job, and makes it first if it is missing or empty. All ranks may call it at once.
     pub fn create(path: &Path) -> Result<Self, Error> {
         disk::make_directory(path)?;
-        let directory = Self { root: fs::canonicalize(path).during("open", path)? };
+        let directory = Self::at(fs::canonicalize(path).during("open", path)?);
+        directory.shut_group_out()?;
         require_private(&directory.root)?;
         rustix::fs::access(path, Access::WRITE_OK).during("write to", path)?;
         if rustix::fs::statvfs(path).during("examine", path)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
@@ -42,10 +44,27 @@ impl Directory {
 
     /// Opens an existing checkpoint directory and changes nothing.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let directory = Self { root: path.to_owned() };
+        let directory = Self::at(path.to_owned());
         fs::metadata(path).during("open", path)?;
         directory.format()?;
         Ok(directory)
+    }
+
+    pub(crate) fn at(root: PathBuf) -> Self {
+        Self { root, writer: None }
+    }
+
+    /// From now on it changes nothing unless it is still this job's.
+    pub fn of_job(self, id: &str) -> Self {
+        Self { writer: Some(id.into()), ..self }
+    }
+
+    /// The user may have removed it, and another job may have taken its name.
+    pub fn require_own(&self) -> Result<(), Error> {
+        let Some(id) = &self.writer else { return Ok(()) };
+        // Opening makes NFS ask its server.
+        let path = self.job_folder(id).0;
+        if_present(disk::open(&path).during("open", &path))?.map(drop).ok_or_else(|| Error::Gone(self.root.clone()))
     }
 
     pub fn path(&self) -> &Path {
@@ -87,10 +106,47 @@ impl Directory {
         self.root.join("format")
     }
 
+    /// `mkdir` under umask 002 lets the group write. That is taken back, and then nothing in it may be another's.
+    fn shut_group_out(&self) -> Result<(), Error> {
+        let status = fs::metadata(&self.root).during("examine", &self.root)?;
+        if status.mode() & 0o022 != 0o020 || status.uid() != rustix::process::geteuid().as_raw() {
+            return Ok(());
+        }
+        if !self.is_empty()? && !self.format_path().exists() {
+            return Err(Error::Occupied(self.root.clone()));
+        }
+        self.require_private_tree(&self.root)?;
+        fs::set_permissions(&self.root, Permissions::from_mode(status.mode() & 0o7757))
+            .during("protect", &self.root)?;
+        self.require_private_tree(&self.root)
+    }
+
+    /// What resumes have taken away is never run, and has the modes that the program gave it.
+    fn require_private_tree(&self, folder: &Path) -> Result<(), Error> {
+        for path in disk::names(folder)?.iter().filter(|name| *name != "lost+found").map(|name| folder.join(name)) {
+            // Another rank may have renamed its draft since.
+            let Some(status) = if_present(fs::symlink_metadata(&path).during("examine", &path))? else { continue };
+            let is_the_users_data = ["undone", "undo"].iter().any(|name| path.ends_with(name));
+            if status.is_symlink() && status.uid() != rustix::process::geteuid().as_raw() {
+                return Err(Error::OtherOwner(path));
+            } else if !status.is_symlink() {
+                if_present(require_private(&path))?;
+            }
+            if status.is_dir() && !is_the_users_data {
+                self.require_private_tree(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self) -> Result<bool, Error> {
+        Ok(disk::names(&self.root)?.iter().all(|name| disk::is_partial(name) || name == "lost+found"))
+    }
+
     /// Marks an empty directory as ours. Others are refused, since pruning removes files.
     fn claim(&self) -> Result<(), Error> {
         // Listed before the mark is looked for: another rank makes the mark before anything else.
-        let is_empty = disk::names(&self.root)?.iter().all(|name| disk::is_partial(name) || name == "lost+found");
+        let is_empty = self.is_empty()?;
         let path = self.format_path();
         let line = format_line();
         match if_present(fs::metadata(&path).during("examine", &path))? {
@@ -112,12 +168,8 @@ impl Directory {
     /// The format of the job that the directory holds now. It stays the same until another job begins, because the
     /// job's kept runtime reads no other.
     pub fn format(&self) -> Result<u32, Error> {
-        let path = self.format_path();
-        let mut text = Vec::new();
-        if let Some(file) = if_present(File::open(&path).during("open", &path))? {
-            file.take(128).read_to_end(&mut text).during("read", &path)?;
-        }
-        match String::from_utf8_lossy(&text).strip_prefix(FORMAT_LINE).and_then(|rest| rest.trim().parse().ok()) {
+        let text = if_present(disk::read_text(&self.format_path()))?.unwrap_or_default();
+        match text.strip_prefix(FORMAT_LINE).and_then(|rest| rest.trim().parse().ok()) {
             Some(known @ 1..=FORMAT) => Ok(known),
             Some(found) => Err(Error::OtherFormat { path: self.root.clone(), found }),
             None => Err(Error::NotOurs(self.root.clone())),

@@ -7,6 +7,9 @@
 //! newest                      a link to the newest checkpoint, by which its loss is noticed
 //! runtimes/HASH.so            the build of Stillpoint that wrote the checkpoints
 //! files/NAME                  programs and libraries that images refer to, each kept once
+//! jobs/ID/                    the job's launches and its undo log
+//! previous/                   the job before this one
+//! undone/                     what resumes have taken away
 //! checkpoints/N/rank-R.data   one data file for each rank
 //! checkpoints/N/manifest      written last: checkpoint N exists once this does
 //! ```
@@ -21,9 +24,14 @@ mod checkpoints;
 mod disk;
 mod error;
 mod job;
+mod job_folder;
+mod keep;
+mod kept_files;
+mod launches;
 mod layout;
 mod lock;
 mod manifest;
+mod previous;
 mod prune;
 pub mod record;
 mod runtime;
@@ -31,9 +39,12 @@ mod runtime;
 pub use checkpoints::Checkpoint;
 pub use error::Error;
 pub use job::{Job, JobState};
+pub use job_folder::{JobFolder, Origin};
+pub use keep::{Keep, Thinning};
+pub use launches::{BEAT, LaunchFolder, LaunchRecord};
 pub use layout::{Directory, FORMAT};
 pub use lock::{Lock, Owner, unlock};
-pub use manifest::{Manifest, RankData};
+pub use manifest::{Input, Manifest, RankData};
 pub use runtime::runtime_name;
 
 /// The time of day as records hold it: milliseconds since 1970.

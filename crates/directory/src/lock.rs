@@ -48,6 +48,13 @@ impl Owner {
         Self { host, pid, since_ms: now_ms(), birth: birth(pid) }
     }
 
+    /// Whether it is on this host, and stopped by a signal or a debugger.
+    pub fn is_suspended(&self) -> bool {
+        let stat = fs::read(format!("/proc/{}/stat", self.pid)).unwrap_or_default();
+        let state = stat.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1));
+        self.lives_on_this_host() && matches!(state, Some(b'T' | b't'))
+    }
+
     fn lives_on_this_host(&self) -> bool {
         self.birth.is_some() && birth(self.pid) == self.birth
     }
@@ -114,6 +121,18 @@ impl Directory {
         Ok(Lock(file))
     }
 
+    /// Keeps every launch out, for a command that changes the directory.
+    pub fn lock_all(&self) -> Result<Lock, Error> {
+        let path = self.lock_path();
+        let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&path);
+        let file = file.during("open", &path)?;
+        match ask(&file, libc::F_OFD_SETLK, None).during("lock", &path)? {
+            Answer::Free => Ok(Lock(file)),
+            Answer::NoLocks if !self.is_running()? => Ok(Lock(file)),
+            _ => Err(Error::Running { path: self.path().to_owned(), owner: String::new() }),
+        }
+    }
+
     /// Fails if [`Directory::lock`] would, and changes nothing.
     pub fn require_idle(&self, rank: u32) -> Result<(), Error> {
         self.open_lock()?.map_or(Ok(()), |file| self.wait_until_free(&file, libc::F_OFD_GETLK, rank))
@@ -157,7 +176,7 @@ impl Directory {
 
     fn open_lock(&self) -> Result<Option<File>, Error> {
         let path = self.lock_path();
-        if_present(File::open(&path).during("open", &path))
+        if_present(crate::disk::open(&path).during("open", &path))
     }
 
     fn lock_path(&self) -> PathBuf {

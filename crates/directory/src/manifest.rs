@@ -21,6 +21,23 @@ pub struct Manifest {
     pub ranks: Vec<RankData>,
     /// The kept files that any rank needs.
     pub needs_files: BTreeSet<String>,
+    /// Rank 0's standard input, if all of it had come.
+    #[serde(default)]
+    pub input: Option<Input>,
+    /// Some names in the launch folder, by which a copy of it is known.
+    #[serde(default)]
+    pub landmarks: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// Its checksum, which is also its name among the kept files.
+    pub digest: String,
+    pub length: u64,
+    /// How much of it the program had read.
+    pub position: u64,
+    pub was_read: bool,
+    pub is_pipe: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +57,11 @@ impl Manifest {
         self.ranks.iter().fold(0, |sum, rank| sum.saturating_add(rank.bytes))
     }
 
+    /// When the program was saved, as opposed to when that became durable.
+    pub fn began_ms(&self) -> u64 {
+        self.time_ms.saturating_sub(self.duration_us.div_ceil(1000))
+    }
+
     pub fn memory_bytes(&self) -> u64 {
         self.ranks.iter().fold(0, |sum, rank| sum.saturating_add(rank.memory_bytes))
     }
@@ -50,6 +72,7 @@ impl Record for Manifest {
 
     fn is_consistent(&self) -> bool {
         !self.ranks.is_empty()
+            && self.input.as_ref().is_none_or(|input| crate::job_folder::is_id(&input.digest))
             && self.ranks.iter().flat_map(|rank| &rank.needs_checkpoints).all(|&needed| needed <= self.number)
     }
 }

@@ -3,22 +3,27 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
-use crate::{Checkpoint, Directory, Error, Manifest, disk};
+use crate::error::During;
+use crate::{Checkpoint, Directory, Error, Keep, Manifest, disk};
 
 impl Directory {
-    /// Removes all but the newest `keep` checkpoints, and what failed or killed ones left behind.
+    /// Removes the checkpoints that are not to be kept, and what failed or killed ones left behind.
     ///
     /// For rank 0, while no rank writes: files that no manifest names yet are taken for litter.
-    pub fn prune(&self, keep: u32) -> Result<(), Error> {
+    pub fn prune(&self, keep: &Keep) -> Result<(), Error> {
+        self.require_own()?;
         let mut kept = Vec::new();
-        for Checkpoint { number, manifest } in self.checkpoints()?.into_iter().rev() {
+        for Checkpoint { number, manifest } in self.checkpoints()? {
             match manifest {
-                Ok(manifest) if kept.len() < keep.max(1) as usize => kept.push(manifest),
-                Ok(_) | Err(Error::Damaged { .. }) => self.withdraw(number)?,
+                Ok(manifest) => kept.push(manifest),
+                Err(Error::Damaged { .. }) => self.withdraw(number)?,
                 // It may be readable later, and what it needs is unknown.
                 Err(error) => return Err(error),
             }
         }
+        let chosen = keep.choose(&Vec::from_iter(&kept));
+        kept.extract_if(.., |manifest| !chosen.contains(&manifest.number))
+            .try_for_each(|it| self.withdraw(it.number))?;
 
         let needed = self.needed_paths(&kept);
         for number in self.numbers()? {
@@ -32,6 +37,12 @@ impl Directory {
             !name.to_str().is_some_and(|name| kept.iter().any(|manifest| manifest.needs_files.contains(name)))
         })?;
         disk::remove_entries(self.path(), disk::is_partial)
+    }
+
+    /// Removes what the undo log holds for checkpoints that are gone. Not while an undo is planned.
+    pub fn prune_log(&self, id: &str) -> Result<(), Error> {
+        let (log, kept) = (self.job_folder(id).log(), self.checkpoints()?);
+        log.prune(&Vec::from_iter(kept.iter().map(|checkpoint| checkpoint.number))).during("prune", &log.root())
     }
 
     fn needed_paths(&self, kept: &[Manifest]) -> BTreeMap<u64, HashSet<PathBuf>> {

@@ -7,7 +7,6 @@
 //!
 //! The checksum is XXH3-64 of the JSON, in hexadecimal. It is checked before the JSON is parsed.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -15,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::disk::Draft;
+use crate::disk::{self, Draft};
 use crate::error::{During, Error};
 
 /// The same in every format of the directory so far. A field that is added needs a default.
@@ -28,7 +27,9 @@ pub trait Record: Serialize + DeserializeOwned {
     const KIND: &'static str;
 
     /// Whether the fields agree with each other.
-    fn is_consistent(&self) -> bool;
+    fn is_consistent(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,7 +66,7 @@ pub fn decode<R: Record>(bytes: &[u8]) -> Result<R, Damage> {
 
 pub(crate) fn read<R: Record>(path: &Path) -> Result<R, Error> {
     let damaged = |damage| Error::Damaged { path: path.to_owned(), damage };
-    let file = File::open(path).during("open", path)?;
+    let file = disk::open(path).during("open", path)?;
     let size = file.metadata().during("examine", path)?.len();
     let mut bytes = Vec::new();
     (&file).take(LONGEST_HEAD as u64).read_to_end(&mut bytes).during("read", path)?;

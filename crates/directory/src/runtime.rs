@@ -2,7 +2,6 @@
 //!
 //! A runtime's name is its checksum, and a file that ranks may have mapped is never replaced by an equal one.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
@@ -60,7 +59,7 @@ impl Directory {
 }
 
 fn verify(path: PathBuf, name: &str) -> Result<(), Error> {
-    let mut file = File::open(&path).during("open", &path)?;
+    let mut file = crate::disk::open(&path).during("open", &path)?;
     let mut hasher = Xxh3::new();
     let mut buffer = vec![0; 128 << 10];
     loop {

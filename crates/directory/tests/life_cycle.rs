@@ -90,7 +90,7 @@ fn damaged_checkpoints_do_not_count_as_kept() {
     (1..=4).for_each(|number| save(&directory, number));
     directory.set_aside(3).unwrap();
     fs::write(directory.manifest_path(2), "noise").unwrap();
-    directory.prune(2).unwrap();
+    directory.prune(&2.into()).unwrap();
     assert_eq!(numbers(&directory), [1, 4]);
 }
 
@@ -115,7 +115,7 @@ proptest! {
                 directory.commit(&manifest).unwrap();
                 committed.push(manifest);
             }
-            directory.prune(keep as u32).unwrap();
+            directory.prune(&(keep as u32).into()).unwrap();
 
             let kept = &committed[committed.len().saturating_sub(keep)..];
             prop_assert_eq!(numbers(&directory), Vec::from_iter(kept.iter().map(|manifest| manifest.number)));
@@ -148,8 +148,45 @@ fn unsuitable_directories_are_refused() {
     assert!(matches!(Directory::open(folder.path()), Err(Error::NotOurs(_))));
     fs::write(directory.path().join("format"), "stillpoint checkpoint directory, format 7\n").unwrap();
     assert!(matches!(Directory::create(directory.path()), Err(Error::OtherFormat { found: 7, .. })));
-    fs::set_permissions(directory.path(), fs::Permissions::from_mode(0o770)).unwrap();
+    fs::set_permissions(directory.path(), fs::Permissions::from_mode(0o707)).unwrap();
     assert!(matches!(Directory::create(directory.path()), Err(Error::Shared(_))));
+}
+
+#[test]
+fn the_group_is_shut_out_unless_it_could_have_changed_what_is_there() {
+    let (_folder, directory) = started();
+    let set_mode = |path: &std::path::Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(directory.path(), 0o2775);
+    Directory::create(directory.path()).unwrap();
+    assert_eq!(fs::metadata(directory.path()).unwrap().permissions().mode() & 0o7777, 0o2755);
+    set_mode(directory.path(), 0o775);
+    set_mode(&directory.runtime_path(&runtime_name(b"runtime")), 0o664);
+    assert!(matches!(Directory::create(directory.path()), Err(Error::Shared(path)) if path.extension().is_some()));
+}
+
+#[test]
+fn a_finished_jobs_checkpoints_outlast_the_next_start_and_what_was_undone_outlasts_all() {
+    let (_folder, directory) = started();
+    save(&directory, 1);
+    directory.finish_job().unwrap();
+    begin(&directory, b"another runtime");
+    let previous = Directory::open(&directory.previous_path()).unwrap();
+    assert_eq!((numbers(&directory), numbers(&previous)), (vec![], vec![1]));
+    previous.verify_runtime(&runtime_name(b"runtime")).unwrap();
+    fs::create_dir_all(previous.attic_path().join("taken")).unwrap();
+    directory.remove_previous().unwrap();
+    assert!(directory.attic_path().join("taken").exists() && !previous.path().exists());
+}
+
+#[test]
+fn ranks_that_have_not_met_get_one_folder_and_a_later_launch_gets_another() {
+    let (_folder, directory) = started();
+    let ids: std::collections::BTreeSet<_> = std::thread::scope(|scope| {
+        [(); 8].map(|()| scope.spawn(|| directory.folder_for_start().unwrap().id())).map(|it| it.join().unwrap()).into()
+    });
+    assert_eq!(ids.len(), 1);
+    directory.folder_for_start().unwrap().launch(1).beat(true).unwrap();
+    assert!(!ids.contains(&directory.folder_for_start().unwrap().id()));
 }
 
 #[test]

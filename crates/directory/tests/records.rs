@@ -24,6 +24,7 @@ fn manifests() -> impl Strategy<Value = Manifest> {
             lost_us,
             ranks,
             needs_files,
+            ..Manifest::default()
         },
     )
 }

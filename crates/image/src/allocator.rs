@@ -45,8 +45,8 @@ static SCRATCH_USER: AtomicUsize = AtomicUsize::new(0);
 const GAP_AFTER_ABANDONED: usize = 1 << 30;
 
 const FREE: u32 = 0;
-const HELD: u32 = 1;
-const CONTENDED: u32 = 2;
+/// The other bits of a lock that is held stand for its holder.
+const CONTENDED: u32 = 1;
 
 /// The first page of a heap.
 struct Heap {
@@ -70,16 +70,26 @@ impl Heap {
 
 /// Runs `work` while no thread is inside the main heap. `work` may allocate only from the scratch heap.
 pub(crate) fn while_idle<R>(work: impl FnOnce() -> R) -> R {
-    if LOCK.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
-        while LOCK.swap(CONTENDED, Acquire) != FREE {
-            sys::futex_wait(&LOCK, CONTENDED, None);
+    if LOCK.compare_exchange(FREE, holder(), Acquire, Relaxed).is_err() {
+        let take = |lock| Some(if lock == FREE { holder() } else { lock } | CONTENDED);
+        while let Ok(held @ 1..) = LOCK.fetch_update(Acquire, Relaxed, take) {
+            sys::futex_wait(&LOCK, held | CONTENDED, None);
         }
     }
     let result = work();
-    if LOCK.swap(FREE, Release) == CONTENDED {
+    if LOCK.swap(FREE, Release) & CONTENDED != 0 {
         sys::futex_wake_all(&LOCK);
     }
     result
+}
+
+fn holder() -> u32 {
+    ((thread_pointer() / PAGE) as u32) << 2 | 2
+}
+
+/// Whether a signal handler has interrupted this thread inside the heap, and has called a wrapper that allocates.
+fn is_reentered() -> bool {
+    LOCK.load(Relaxed) & !CONTENDED == holder()
 }
 
 /// The addresses that the main heap may grow into, if this is the global allocator.
@@ -152,6 +162,9 @@ unsafe impl GlobalAlloc for Allocator {
         let allocate = |heap: *mut Heap| unsafe { (*heap).chunks.malloc(layout.size(), layout.align()) };
         if SCRATCH_USER.load(Relaxed) == thread_pointer() {
             allocate(SCRATCH_HEAP.load(Relaxed))
+        } else if is_reentered() {
+            // So rare that the pages are never given back.
+            sys::Buffer::new(layout.size()).map_or(ptr::null_mut(), |it| std::mem::ManuallyDrop::new(it).as_mut_ptr())
         } else {
             // SAFETY: the caller's.
             while_idle(|| main_heap().map(allocate)).unwrap_or_else(|| unsafe { System.alloc(layout) })
@@ -171,6 +184,9 @@ unsafe impl GlobalAlloc for Allocator {
         if WIPE_FREED.load(Relaxed) {
             // SAFETY: the block is still the caller's.
             unsafe { libc::explicit_bzero(block.cast(), layout.size()) };
+        }
+        if is_reentered() {
+            return;
         }
         while_idle(|| {
             // A block of a heap that a fork has abandoned stays where it is.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stillpoint_undo::Fence;
 
 use crate::Holdings;
 
@@ -47,6 +48,16 @@ pub struct LeftOut<'a> {
     pub directory: &'a Path,
     /// Whether sockets that cannot be saved are left out too, and come back closed.
     pub close_connections: bool,
+    pub kept_input: Option<KeptInput>,
+}
+
+/// A standard input of which the caller keeps all, and supplies the rest at a resume.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct KeptInput {
+    /// The device and inode of the pipe or file.
+    pub identity: (u64, u64),
+    /// How far it has been read.
+    pub position: u64,
 }
 
 /// Where and how to save. The directories of both paths exist already.
@@ -64,8 +75,9 @@ pub struct SaveRequest<'a> {
     pub shared_memory: &'a [SharedMemory],
     pub mode: Mode,
     pub compress: Compression,
-    /// The largest file that is copied so that it can be rolled back.
+    /// The largest file that is copied because it is mapped, or lies in a temporary folder.
     pub rollback_limit: u64,
+    pub fence: &'a Fence,
     /// How many processes take a snapshot at once out of this host's memory.
     pub ranks_on_host: u32,
     pub rank: u32,

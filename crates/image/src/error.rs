@@ -39,6 +39,11 @@ impl Error {
         matches!(self, Self::Damaged { .. })
     }
 
+    /// Whether a disk or a file server has failed, as opposed to giving wrong bytes.
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self, Self::System { errno: libc::EIO | libc::EBADMSG | libc::EUCLEAN | libc::ESTALE, .. })
+    }
+
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Passing(_))
     }
@@ -57,13 +62,12 @@ impl Error {
         Self::Damaged { file: file.display().to_string(), problem: problem.into() }
     }
 
-    /// Sorts a failure to read a file of the checkpoint into damage and the rest.
+    /// Sorts a failure to read a file of the checkpoint into damage and the rest. A disk that fails may work again.
     pub(crate) fn reading(file: &Path, error: io::Error) -> Self {
-        match (error.kind(), error.raw_os_error()) {
-            (io::ErrorKind::NotFound, _) => Self::damaged(file, "it is missing"),
-            (io::ErrorKind::UnexpectedEof, _) => Self::damaged(file, "it is truncated"),
-            (io::ErrorKind::IsADirectory, _) => Self::damaged(file, "it is a directory"),
-            (_, Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN)) => Self::damaged(file, "the disk cannot read it"),
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::damaged(file, "it is missing"),
+            io::ErrorKind::UnexpectedEof => Self::damaged(file, "it is truncated"),
+            io::ErrorKind::IsADirectory | io::ErrorKind::NotSeekable => Self::damaged(file, "it is not a regular file"),
             _ => Self::system(format!("read {}", file.display()), error),
         }
     }

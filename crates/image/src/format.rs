@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -203,7 +202,7 @@ impl Index {
     /// Returns the length of the file too.
     pub fn read(path: &Path, number: u64, checksum: u64) -> Result<(Self, u64)> {
         let unreadable = |error| Error::reading(path, error);
-        let file = File::open(path).map_err(unreadable)?;
+        let file = crate::sys::open(path).map_err(unreadable)?;
         let length = file.metadata().map_err(unreadable)?.len();
         let mut footer = [[0; 8]; 2];
         let footer_start = length.saturating_sub(FOOTER_BYTES as u64);

@@ -76,7 +76,7 @@ impl Original {
         if self.is_kept {
             let hash = self.read(&mut io::sink(), folder)?;
             let copy = folder.join(kept_name(hash));
-            if !File::open(&copy).and_then(|copy| hash_into(&copy, &mut io::sink())).is_ok_and(|it| it == hash) {
+            if !sys::open(&copy).and_then(|copy| hash_into(&copy, &mut io::sink())).is_ok_and(|it| it == hash) {
                 self.copy(hash, &copy)?;
             }
             *has_copied = true;
@@ -145,7 +145,7 @@ pub fn open_checked(path: &Path, length: u64, hash: u128) -> Result<File> {
     if fs::metadata(path).map_err(unreadable)?.len() != length {
         return Err(Error::damaged(path, "it has the wrong length"));
     }
-    let file = File::open(path).map_err(unreadable)?;
+    let file = sys::open(path).map_err(unreadable)?;
     if hash_into(&file, &mut io::sink()).map_err(unreadable)? != hash {
         return Err(Error::damaged(path, "it does not match its checksum"));
     }

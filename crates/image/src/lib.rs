@@ -25,10 +25,11 @@ mod system_v;
 mod threads;
 
 pub use allocator::Allocator;
-pub use api::{Compression, LeftOut, Mode, Report, Resumed, SaveRequest, SharedMemory, Source};
+pub use api::{Compression, KeptInput, LeftOut, Mode, Report, Resumed, SaveRequest, SharedMemory, Source};
 pub use error::Error;
 pub use kept::mending::mend_runtime;
-pub use restore::{Staged, Supervised, stage, verify};
+pub use memory::omitted::omit;
+pub use restore::{Rehearsal, Staged, Supervised, stage, verify};
 pub use save::stock::{Holdings, Stock};
 pub use save::{Frozen, Saved, Writing, freeze};
 pub use sharing::Board;

@@ -210,3 +210,9 @@ pub fn sync_directory(path: &std::path::Path) -> io::Result<()> {
         result => Ok(result?),
     }
 }
+
+/// For reading a file of the checkpoint directory. It never waits, as it would for a FIFO.
+pub fn open(path: &std::path::Path) -> std::io::Result<std::fs::File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}

@@ -17,3 +17,31 @@ unsafe extern "C-unwind" fn pthread_cancel(thread: libc::pthread_t) -> libc::c_i
     AFTER.get().inspect(|reclaim| reclaim());
     result
 }
+
+/// While it lives, no call of this thread is a point of cancellation.
+#[cfg(feature = "exports")]
+pub(crate) struct Disabled(libc::c_int);
+
+#[cfg(feature = "exports")]
+impl Disabled {
+    pub fn new() -> Self {
+        const DISABLE: libc::c_int = 1;
+        Self(Self::set_state(DISABLE))
+    }
+
+    fn set_state(mut state: libc::c_int) -> libc::c_int {
+        unsafe extern "C" {
+            fn pthread_setcancelstate(state: libc::c_int, former: *mut libc::c_int) -> libc::c_int;
+        }
+        // SAFETY: it writes the former state.
+        unsafe { pthread_setcancelstate(state, &raw mut state) };
+        state
+    }
+}
+
+#[cfg(feature = "exports")]
+impl Drop for Disabled {
+    fn drop(&mut self) {
+        Self::set_state(self.0);
+    }
+}

@@ -1,7 +1,7 @@
 //! The layer between a program and libc. It knows nothing of MPI, since children and scripts have it too.
 //!
 //! Until the first resume a wrapper costs one test. Wrappers may run before any constructor, in a signal handler, and
-//! between `vfork` and `exec`, so they take no lock and allocate nothing.
+//! between `vfork` and `exec`, so they use nothing of libc that locks or allocates.
 
 #[cfg(feature = "exports")]
 #[macro_use]
@@ -10,6 +10,8 @@ mod next;
 pub mod binding;
 pub mod cancel;
 pub mod clocks;
+#[cfg(feature = "exports")]
+mod files;
 pub mod ids;
 pub mod ipc;
 pub mod locks;
@@ -31,4 +33,5 @@ pub fn on_load() {
     ids::on_load();
     clocks::on_load();
     binding::on_load();
+    spawn::take_up_recording();
 }

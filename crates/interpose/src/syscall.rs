@@ -1,6 +1,6 @@
 //! The wrapper of `syscall`, which is a way in to everything that the other wrappers guard.
 
-use crate::{binding, clocks, ids, ipc, raw, spawn};
+use crate::{binding, clocks, files, ids, ipc, raw, spawn};
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn syscall(number: i64, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> isize {
@@ -8,6 +8,7 @@ unsafe extern "C-unwind" fn syscall(number: i64, a: usize, b: usize, c: usize, d
     // SAFETY: as for the system call.
     unsafe {
         let result = (ids::system_call(number, arguments))
+            .or_else(|| files::system_call(number, arguments))
             .or_else(|| clocks::system_call(number, arguments))
             .or_else(|| binding::system_call(number, arguments))
             .or_else(|| spawn::system_call(number, arguments))

@@ -7,7 +7,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stillpoint_kvdb::{Address, Command, Connection, Kvdb, Reply};
@@ -91,6 +91,32 @@ impl Meeting {
         self.connection.ask(self.arrive(topic))?;
         self.wait_for(topic, TIME_TO_VOTE)?.context("some rank stopped answering during the resume")?;
         Ok(self.wait_for(&objections, Duration::ZERO)?.map(|value| serde_json::from_slice(&value)).transpose()?)
+    }
+
+    /// Waits for all ranks. If any has failed, all do, for the same reason.
+    pub fn agree<T>(&mut self, topic: &str, own: Result<T>) -> Result<T> {
+        let objection = own.as_ref().err().map(|why| format!("rank {}: {why:#}", self.rank));
+        self.vote(topic, objection)?.map_or(own, |why| Err(anyhow!(why)))
+    }
+
+    pub fn contribute(&mut self, topic: &str, lines: &[String]) -> Result<()> {
+        let append = |line: &String| Command::Append { key: self.key(topic), value: line.clone().into() };
+        let batch = Vec::from_iter(lines.iter().map(append));
+        if !batch.is_empty() {
+            self.connection.execute(&batch)?;
+        }
+        Ok(())
+    }
+
+    /// The first few hundred lines, once all ranks have voted since.
+    pub fn contributions(&mut self, topic: &str) -> Result<Vec<String>> {
+        let lines =
+            self.connection.ask(Command::Range { key: self.key(topic), start: 0, limit: 512 })?.into_values()?;
+        Ok(lines.iter().map(|line| String::from_utf8_lossy(line).into_owned()).collect())
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.rank
     }
 
     /// Rank 0 stays until no rank needs the store, then removes all keys, those of crashed launches too.

@@ -4,9 +4,10 @@
 //! `/proc/PID/fd/N`, so they also work in a program that a wrapper started with other descriptors.
 //! Later releases resume old checkpoints through their kept runtime, so fields are only ever added.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -14,9 +15,12 @@ use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use serde::{Deserialize, Serialize};
+use stillpoint_directory::Origin;
 use stillpoint_image::descriptors::Stream;
+use stillpoint_undo::record::Config;
 
-use crate::Environment;
+use crate::input::Feed;
+use crate::{Environment, quote};
 
 /// Its presence also keeps the program's children from launching again.
 pub const MARKER: &str = "STILLPOINT_LAUNCHED";
@@ -38,17 +42,36 @@ pub struct Handoff {
     /// The name under which a saved script's supervisor listens, or 0.
     #[serde(default)]
     pub family: u64,
+    /// Of this launch. Only rank 0's counts.
+    #[serde(default)]
+    pub origin: Origin,
+    /// For a start.
+    #[serde(default)]
+    pub recording: Option<Config>,
+    #[serde(default)]
+    pub feed: Option<Feed>,
+    /// Where `--output` has moved the launcher's standard error.
+    #[serde(default)]
+    pub messages: Option<RawFd>,
+    /// The files of `--output` that have a draft.
+    #[serde(default)]
+    pub drafted: Vec<OsString>,
 }
 
 impl Handoff {
-    pub fn new(command: String, runtime: String, preload: Option<PathBuf>, password: Option<PathBuf>) -> Self {
+    pub fn new(origin: Origin, runtime: String, password: Option<PathBuf>) -> Self {
         Self {
-            command,
+            command: quote(&origin.command),
             runtime,
-            preload,
+            preload: None,
             password,
             launchers: Stream::all(),
             family: stillpoint_interpose::spawn::family(),
+            origin,
+            recording: None,
+            feed: None,
+            messages: None,
+            drafted: Vec::new(),
         }
     }
 

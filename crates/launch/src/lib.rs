@@ -6,17 +6,24 @@
 //! ```
 //!
 //! Invariant: no checkpoint, job record or file of the user's changes until rank 0 holds the lock and
-//! all ranks have met, which is in `MPI_Init` at a start and in [`resume`] otherwise.
+//! all ranks have met, which is in `MPI_Init` at a start and in [`resume`] otherwise. Only `--output` comes earlier.
 
 mod agreement;
+mod detach;
+mod ending;
 mod environment;
 mod family;
+mod former;
 mod handoff;
+pub mod input;
 mod logging;
+mod origin;
+mod output;
 mod password;
 mod place;
 mod preload;
 mod quote;
+mod recording;
 mod refusal;
 mod resume;
 mod running;
@@ -24,7 +31,11 @@ mod script;
 pub mod settings;
 mod signals;
 mod start;
+mod undoing;
+mod whereabouts;
+mod witness;
 
+pub use ending::describe_exits;
 pub use environment::Environment;
 pub use family::{join_family, signal_set};
 pub use logging::init_logging;
@@ -39,3 +50,4 @@ pub use script::{finish_job, lead_family, stop_was_signalled};
 pub use settings::{Abi, Settings};
 pub use start::{LOADER, Start, fits_in_preload};
 pub use stillpoint_directory as directory;
+pub use whereabouts::landmarks;

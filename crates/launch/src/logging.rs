@@ -3,7 +3,8 @@
 //! Logging takes no lock and uses no thread-local storage, so it works while threads are frozen.
 
 use std::fmt::{Debug, Write};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -24,6 +25,13 @@ const LEVELS: [LevelFilter; 6] = [
 /// An index into `LEVELS`.
 static LEVEL: AtomicUsize = AtomicUsize::new(0);
 
+/// The launcher's standard error, which `--output` moves to another number.
+static DESCRIPTOR: AtomicI32 = AtomicI32::new(libc::STDERR_FILENO);
+
+pub(crate) fn send_messages_to(descriptor: RawFd) {
+    DESCRIPTOR.store(descriptor, Ordering::Relaxed);
+}
+
 /// Starts logging, or changes its level after a resume.
 pub fn init_logging(settings: &Settings) {
     LEVEL.store(LEVELS.iter().position(|&level| level == settings.log).unwrap_or(0), Ordering::Relaxed);
@@ -35,7 +43,11 @@ pub fn init_logging(settings: &Settings) {
 pub(crate) fn say(message: &str) {
     let line = format!("stillpoint: {message}\n");
     let mut rest = line.as_bytes();
-    while let Ok(count @ 1..) = rustix::io::retry_on_intr(|| rustix::io::write(rustix::stdio::stderr(), rest)) {
+    // SAFETY: only the kernel gets the descriptor, and checks it.
+    let chosen = unsafe { BorrowedFd::borrow_raw(DESCRIPTOR.load(Ordering::Relaxed)) };
+    // The program may have closed all that it did not open.
+    let stream = rustix::io::fcntl_getfd(chosen).map_or(rustix::stdio::stderr(), |_| chosen);
+    while let Ok(count @ 1..) = rustix::io::retry_on_intr(|| rustix::io::write(stream, rest)) {
         rest = &rest[count..];
         if rest.is_empty() {
             break;

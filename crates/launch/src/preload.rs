@@ -10,12 +10,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use stillpoint_directory::Directory;
+use stillpoint_image::descriptors::Stream;
 use stillpoint_interpose::spawn;
+use stillpoint_undo::record;
 
-use crate::handoff::{self, MARKER};
+use crate::handoff::{self, Handoff, MARKER};
 use crate::{Environment, Settings, Start, fits_in_preload, is_launcher, refuse, signals};
 
-pub(crate) use children::supply_children;
+pub(crate) use children::{link_folders, supply_children};
 
 /// For the library's constructor. Under a bare `LD_PRELOAD` it does what `stillpoint run` does, and
 /// does not return if there is a job to resume.
@@ -34,8 +36,11 @@ pub fn on_load() {
         }
         environment = launch(environment, &program).unwrap_or_else(|reason| refuse(&reason));
         install(&environment);
+        // Standard input and output may be others by now.
+        stillpoint_image::note_inherited_descriptors();
     }
     supply_runtime(&environment);
+    take_up_launch(&environment);
     if handoff::is_for_this_process(&environment)
         && let Ok(settings) = Settings::read(&environment)
     {
@@ -43,6 +48,19 @@ pub fn on_load() {
             signals::remember(&settings.stop_on);
         }
         register_for_membarrier();
+    }
+}
+
+/// A script's child has inherited the script's recording, unless a static program came between them.
+fn take_up_launch(environment: &Environment) {
+    crate::ending::register();
+    // `MPI_Init` reports a record that is gone.
+    let Ok(handoff) = Handoff::read(environment) else { return };
+    if let Some(config) = handoff.recording.filter(|new| record::config().is_none_or(|old| old.began != new.began)) {
+        record::configure(config);
+    }
+    if let Some(number) = handoff.messages.filter(|&number| Stream::is_among(&handoff.launchers, number)) {
+        crate::logging::send_messages_to(number);
     }
 }
 

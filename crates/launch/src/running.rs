@@ -1,18 +1,23 @@
 //! What a rank knows about its launch once MPI is up, whether it was started or restored.
 
+use std::ffi::OsString;
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
-use stillpoint_directory::{Directory, Job, JobState, now_ms};
+use stillpoint_directory::{Directory, Job, JobFolder, JobState, LaunchFolder, LaunchRecord, now_ms};
 use stillpoint_image::Resumed;
 use stillpoint_kvdb::Address;
+use stillpoint_undo::record::{self, Config};
+use stillpoint_undo::{Fence, Relocation};
 
+use crate::former::Former;
 use crate::handoff::{self, Handoff};
+use crate::input::Feed;
 use crate::start::batch_job;
-use crate::{Environment, Place, Settings, family, init_logging, leave_preload};
+use crate::{Environment, Place, Settings, describe_exits, ending, family, init_logging, leave_preload};
 
 /// Its descriptors stay open until the process ends, so a restored copy of it can simply be dropped.
 #[derive(Debug)]
@@ -23,6 +28,11 @@ pub struct Launch {
     /// On rank 0 the number for the next checkpoint, and no higher on the others. Numbers can have gaps.
     pub next_checkpoint: u64,
     pub resumption: Option<Resumption>,
+    pub job: JobFolder,
+    /// Where this launch is on record.
+    pub history: LaunchFolder,
+    /// Rank 0's standard input.
+    pub feed: Option<Feed>,
     /// The name of the kept runtime.
     runtime: String,
     lock: RawFd,
@@ -42,6 +52,11 @@ pub(crate) struct Note {
     pub resumption: Resumption,
     pub next_checkpoint: u64,
     pub runtime: String,
+    pub job: String,
+    pub launch: u32,
+    pub fence: Fence,
+    pub relocation: Relocation,
+    pub feed: Option<Feed>,
 }
 
 impl Launch {
@@ -69,9 +84,8 @@ impl Launch {
 
 /// Begins a new job, once MPI is up and has told this process its rank and the job's size.
 ///
-/// Also starts logging and takes us out of `LD_PRELOAD`. Rank 0 discards what an earlier job left, so no
-/// rank may write a checkpoint before rank 0 has returned from here.
-pub fn at_mpi_init(rank: u32, size: u32) -> Result<Launch> {
+/// Also starts logging and takes us out of `LD_PRELOAD`. `broadcast` gives every rank the bytes of rank 0.
+pub fn at_mpi_init(rank: u32, size: u32, broadcast: &mut dyn FnMut(Vec<u8>) -> Vec<u8>) -> Result<Launch> {
     leave_preload();
     let environment = Environment::of_this_process();
     let mut settings = Settings::read(&environment)?;
@@ -93,52 +107,123 @@ pub fn at_mpi_init(rank: u32, size: u32) -> Result<Launch> {
     let directory = Directory::open(&settings.dir)?;
     let lock = directory.lock(rank)?.into_raw_fd();
     crate::preload::supply_children(&directory, &handoff.runtime)?;
-    let (runtime, mut next_checkpoint) = (handoff.runtime.clone(), 1);
-    if rank == 0 && running_for.is_some() {
-        next_checkpoint = directory.next_number()?;
-    } else if rank == 0 {
-        report_discarded_job(&directory, &settings)?;
-        directory.begin_job(&Job {
-            id: random_id()?,
-            state: JobState::Started,
-            command: handoff.command,
-            ranks: size,
-            runtime: handoff.runtime,
-            started_ms: now_ms(),
-            batch_job: batch_job(&environment),
-        })?;
+    let config = record::config().context("this process has lost the launch's undo log")?;
+    let id = match rank {
+        0 if running_for.is_some() => directory.job()?.context("the job's record is gone")?.id,
+        0 => begin_job(&directory, &settings, &handoff, JobFolder(config.job.clone().into()), size, &environment)?,
+        _ => String::new(),
+    };
+    let id = String::from_utf8(broadcast(id.into()))?;
+    let (job, directory) = (directory.job_folder(&id), directory.of_job(&id));
+    let history = job.launch(if running_for.is_some() { job.last_launch() } else { 1 });
+    let next_checkpoint = match rank {
+        0 if running_for.is_some() => directory.next_number()?.max(config.interval + 1),
+        _ => 1,
+    };
+    if job.path() != config.job || config.rank != rank {
+        history.note_host()?;
+        record::configure(Config { job: job.path().into(), rank, guards: Vec::new(), ..config });
+    }
+    crate::output::replace_with_drafts(&handoff.drafted)?;
+    if standing.is_none() {
+        ending::note_exit_in(&history, rank);
     }
     let kvdb = kvdb_address(&settings, directory.kvdb_socket(), password.map(IntoRawFd::into_raw_fd));
-    Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: None, runtime, lock })
+    let (runtime, feed) = (handoff.runtime, handoff.feed.filter(|_| rank == 0));
+    Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: None, job, history, feed, runtime, lock })
 }
 
-fn report_discarded_job(directory: &Directory, settings: &Settings) -> Result<()> {
+/// For rank 0, which has recorded in `folder` so far. Returns the job's id.
+fn begin_job(
+    directory: &Directory,
+    settings: &Settings,
+    handoff: &Handoff,
+    folder: JobFolder,
+    ranks: u32,
+    environment: &Environment,
+) -> Result<String> {
+    report_former_job(directory, settings)?;
+    // Each MPI program of a script that is not saved is a job of its own.
+    let is_unused = folder.path().is_dir() && matches!(folder.origin(), Ok(None));
+    let folder = if is_unused { folder } else { directory.new_job_folder()? };
+    folder.begin_origin(&handoff.origin)?;
+    folder.launch(1).write_record(&launch_record(environment))?;
+    directory.begin_job(&Job {
+        id: folder.id(),
+        state: JobState::Started,
+        command: handoff.command.clone(),
+        ranks,
+        runtime: handoff.runtime.clone(),
+        started_ms: now_ms(),
+        batch_job: batch_job(environment),
+    })?;
+    Ok(folder.id())
+}
+
+pub(crate) fn launch_record(environment: &Environment) -> LaunchRecord {
+    let (host, batch_job) = (stillpoint_undo::host_name(), batch_job(environment));
+    LaunchRecord { began_ms: now_ms(), host, batch_job, ..LaunchRecord::default() }
+}
+
+fn report_former_job(directory: &Directory, settings: &Settings) -> Result<()> {
+    let path = directory.path().display();
     if !matches!(directory.unfinished_job(), Ok(None)) {
-        let path = directory.path().display();
         ensure!(settings.fresh, "another job was saved in {path} while this one was starting; use another --dir");
         tracing::warn!("--fresh: discarding the unfinished job in {path}");
+    } else if let Some(former) = Former::of(directory).filter(Former::is_finished) {
+        let (exits, previous) = (former.exits(), directory.previous_path());
+        let line = format!("starting a new job; the last one in {path} has finished: {}", describe_exits(&exits));
+        match directory.checkpoints()?.is_empty() {
+            false => tracing::warn!("{line}; its checkpoints are now in {}", previous.display()),
+            true => tracing::info!("{line}"),
+        }
     }
     Ok(())
 }
 
 /// Takes up the new launch's settings in a restored process, its log level too. Works while threads are frozen.
-pub fn after_resume(resumed: &Resumed) -> Result<Launch> {
+///
+/// Also returns how the process is to record in the checkpoint's interval.
+pub fn after_resume(resumed: &Resumed) -> Result<(Launch, Config)> {
     let settings = Settings::from_environment(&resumed.environment)?;
     init_logging(&settings);
-    let Note { resumption, next_checkpoint, runtime } = serde_json::from_slice(&resumed.note)?;
-    let directory = Directory::open(&settings.dir)?;
+    let Note { resumption, next_checkpoint, runtime, job, launch, fence, relocation, feed } =
+        serde_json::from_slice(&resumed.note)?;
+    let directory = Directory::open(&settings.dir)?.of_job(&job);
     crate::preload::supply_children(&directory, &runtime)?;
     let lock = *resumed.kept_descriptors.first().context("the restore lost the directory's lock")?;
     let kvdb = kvdb_address(&settings, directory.kvdb_socket(), resumed.kept_descriptors.get(1).copied());
-    Ok(Launch { settings, directory, kvdb, next_checkpoint, resumption: Some(resumption), runtime, lock })
+
+    let (job, saved) = (directory.job_folder(&job), record::config().context("the undo log's settings are gone")?);
+    // Each rank has a launch folder of its own, and keeps the variables that name its temporary ones.
+    let moved = |path: &OsString| relocation.now(path.as_ref()).into_os_string();
+    let fence = Fence {
+        launch: moved(&saved.fence.launch),
+        temporary: saved.fence.temporary.iter().map(moved).collect(),
+        ..fence
+    };
+    stillpoint_image::descriptors::relocate(relocation.clone());
+    let (largest_copy, allowance) = (settings.rollback_limit, settings.undo_limit);
+    let (folder, interval) = (job.path().into(), resumption.number);
+    let config = Config { job: folder, interval, fence, relocation, largest_copy, allowance, ..saved };
+    let history = job.launch(launch);
+    if crate::script::standing().is_none() {
+        ending::note_exit_in(&history, config.rank);
+    }
+    let resumption = Some(resumption);
+    Ok((Launch { settings, directory, kvdb, next_checkpoint, resumption, job, history, feed, runtime, lock }, config))
 }
 
 pub(crate) fn kvdb_address(settings: &Settings, socket: PathBuf, password: Option<RawFd>) -> Address {
     settings.kvdb.clone().map_or(Address::Embedded { socket }, |url| Address::Redis { url, password })
 }
 
-pub(crate) fn random_id() -> Result<String> {
+pub(crate) fn random() -> std::io::Result<u64> {
     let mut bytes = [0; 8];
-    getrandom(&mut bytes, GetRandomFlags::empty()).context("cannot get random bytes")?;
-    Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
+    getrandom(&mut bytes, GetRandomFlags::empty())?;
+    Ok(u64::from_ne_bytes(bytes))
+}
+
+pub(crate) fn random_id() -> Result<String> {
+    Ok(format!("{:016x}", random().context("cannot get random bytes")?))
 }

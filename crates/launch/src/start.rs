@@ -15,11 +15,16 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use stillpoint_directory::{Directory, Job, runtime_name};
+use stillpoint_directory::{Directory, Job, Origin, runtime_name};
+use stillpoint_undo::record::Config;
 
 use crate::handoff::{self, Handoff};
+use crate::input::Feed;
 use crate::place::roll_call::REACHED_MODE;
-use crate::{Environment, Place, Settings, init_logging, password, quote, settings, signals};
+use crate::resume::rehearsal::rehearse;
+use crate::{
+    Environment, Place, Settings, init_logging, origin, output, password, recording, settings, signals, witness,
+};
 
 /// Fixed by the x86-64 ABI.
 pub const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
@@ -35,12 +40,15 @@ pub struct Start {
     pub place: Place,
     pub directory: Directory,
     pub(crate) environment: Environment,
-    command: Vec<OsString>,
-    password: Option<PathBuf>,
+    pub(crate) origin: Origin,
+    pub(crate) password: Option<PathBuf>,
+    /// Once a new job has begun.
+    recording: Option<Config>,
+    feed: Option<Feed>,
 }
 
 impl Start {
-    /// `environment` holds the settings, and `command` is the program with its arguments.
+    /// `environment` holds the settings, and `command` is the program with its arguments. A dry run ends here.
     pub fn new(mut environment: Environment, mut command: Vec<OsString>) -> Result<Self> {
         ensure!(!command.is_empty(), "no program to run");
         let password = password::extract(&mut environment, &mut command)?;
@@ -48,17 +56,36 @@ impl Start {
         let settings = Settings::read(&environment)?;
         init_logging(&settings);
         let place = Place::read(&environment);
-        let directory = Directory::create(&settings.dir)?;
-        directory.require_idle(place.rank)?;
+        settings.output.iter().try_for_each(|pattern| output::paths(pattern, &place).map(drop))?;
+        let directory = if settings.dry_run {
+            directory_to_rehearse(&settings, &place)
+        } else {
+            Directory::create(&settings.dir).map_err(Into::into)
+        }?;
         // The program may change its working directory.
         environment.set(settings::DIR.variable, directory.path());
-        Ok(Self { settings, place, directory, environment, command, password })
+        let origin = origin::of_this_launch(&command, &environment, &settings, &directory);
+        let mut start = Self { settings, place, directory, environment, origin, password, recording: None, feed: None };
+        if start.settings.from.is_some() && start.is_requeue_of_last_launch() {
+            start.settings.from = None;
+            start.environment.remove(settings::FROM.variable);
+        }
+        if start.settings.dry_run {
+            rehearse(Some(&start));
+        }
+        start.directory.require_idle(place.rank)?;
+        Ok(start)
     }
 
     pub fn job_to_resume(&self) -> Result<Option<Job>> {
+        if let Some(number) = self.settings.from {
+            let job = self.directory.job()?.filter(|_| self.directory.next_number().is_ok_and(|next| next > 1));
+            let path = self.directory.path().display();
+            return job.map(Some).with_context(|| format!("--from: {path} has no checkpoint {number}, nor any other"));
+        }
         let job = self.directory.unfinished_job();
         if self.settings.fresh {
-            return Ok(job.ok().flatten().filter(|job| self.is_requeue_of(job)));
+            return Ok(job.ok().flatten().filter(|job| self.is_requeue_of(&job.batch_job)));
         }
         job.map_err(|error| {
             anyhow!(
@@ -67,16 +94,22 @@ impl Start {
         })
     }
 
-    /// A requeued script repeats its `--fresh`, and would otherwise start over for ever.
-    fn is_requeue_of(&self, job: &Job) -> bool {
+    /// A requeued script repeats its `--fresh` or `--from`, and would otherwise go back for ever.
+    fn is_requeue_of(&self, former: &Option<String>) -> bool {
         self.environment.number("SLURM_RESTART_COUNT").is_some_and(|count| count > 0)
-            && job.batch_job.is_some()
-            && job.batch_job == batch_job(&self.environment)
+            && former.is_some()
+            && *former == batch_job(&self.environment)
+    }
+
+    fn is_requeue_of_last_launch(&self) -> bool {
+        let folder = self.directory.job().ok().flatten().map(|job| self.directory.job_folder(&job.id));
+        let record = folder.and_then(|folder| folder.launch(folder.last_launch()).record());
+        record.is_some_and(|record| self.is_requeue_of(&record.batch_job))
     }
 
     /// Becomes the runtime that wrote the job's checkpoints. A copy among `libraries` repairs it if need be.
     pub fn resume(mut self, job: &Job, libraries: &[&[u8]]) -> Result<Infallible> {
-        settings::require_known_to(self.directory.format()?, &self.environment)?;
+        settings::translate_for(self.directory.format()?, &mut self.environment)?;
         signals::block(&self.settings.stop_on);
         if let Err(error) = self.directory.verify_runtime(&job.runtime) {
             let library = libraries.iter().find(|library| runtime_name(library) == job.runtime).with_context(|| {
@@ -94,7 +127,12 @@ impl Start {
             // The kept runtime may be too old to look for itself.
             Self::require_one_thread()?;
         }
-        self.hand_off(job.runtime.clone(), None)?;
+        let mut handoff = Handoff::new(self.origin.clone(), job.runtime.clone(), self.password.clone());
+        if origin::is_same_text(&job.command, &self.origin) {
+            // A runtime of format 1 compares the text.
+            handoff.command.clone_from(&job.command);
+        }
+        handoff.give(&mut self.environment)?;
         let runtime = self.directory.runtime_path(&job.runtime);
         self.exec(LOADER.as_ref(), &[LOADER.into(), runtime.into()])
     }
@@ -115,6 +153,20 @@ impl Start {
         end_rank();
     }
 
+    /// The first steps of a new job. They start helpers, which a script's supervisor must not adopt.
+    pub fn begin(&mut self) -> Result<()> {
+        let (folder, rank) = (self.directory.folder_for_start()?, self.place.rank);
+        folder.launch(1).note_host()?;
+        witness::attend(&folder.launch(1));
+        if rank == 0 {
+            self.feed = Feed::of_launcher(&self.directory, self.settings.undo_limit, Some(folder.input_digest_path()))?;
+        }
+        self.clear_up(self.feed)?;
+        let fence = recording::fence(&self.settings, self.origin.launch.clone(), &self.directory);
+        self.recording = Some(recording::at_start(&self.settings, &folder, rank, fence));
+        Ok(())
+    }
+
     /// Becomes `program`, with `library` preloaded. Just before that, `watch` gets a way to ask whether any program of
     /// this launch has started MPI under Stillpoint.
     pub fn run(mut self, program: &Path, library: &[u8], watch: impl FnOnce(&dyn Fn() -> bool)) -> Result<Infallible> {
@@ -130,16 +182,18 @@ impl Start {
         self.hand_off(name, shared)?;
         let record = File::open(self.environment.get(handoff::MARKER).unwrap_or_default())?;
         watch(&|| record.metadata().is_ok_and(|record| record.mode() & 0o777 == REACHED_MODE));
-        self.exec(program, &self.command)
+        self.exec(program, &self.origin.command)
     }
 
     /// For a program that is loaded with `library` already. Returns the variables that it must go on with.
     pub(crate) fn proceed(mut self, program: &Path, library: &[u8]) -> Result<Environment> {
+        self.end_if_done()?;
+        self.begin()?;
         let name = self.keep_runtime(library)?;
         self.hand_off(name, None)?;
         if self.password.is_some() {
             // Only a new address space is sure to hold no copy of it.
-            match self.exec(program, &self.command)? {}
+            match self.exec(program, &self.origin.command)? {}
         }
         Ok(self.environment)
     }
@@ -155,14 +209,36 @@ impl Start {
     }
 
     fn hand_off(&mut self, runtime: String, preload: Option<PathBuf>) -> Result<()> {
-        let handoff = Handoff::new(quote(&self.command), runtime, preload, self.password.clone());
-        handoff.give(&mut self.environment)
+        let handoff = Handoff::new(self.origin.clone(), runtime, self.password.clone());
+        // After the launcher's descriptors have been noted, so that the files count as the program's.
+        let mut paths = self.settings.output.as_ref().map(|pattern| output::paths(pattern, &self.place)).transpose()?;
+        let mut drafted = Vec::new();
+        for path in paths.iter_mut().flatten().filter(|path| self.settings.fresh && path.is_file()) {
+            drafted.push(std::path::absolute(&path)?.into());
+            *path = output::draft(path);
+        }
+        let messages = paths.as_ref().map(output::redirect).transpose()?.flatten();
+        Handoff { preload, recording: self.recording.take(), feed: self.feed, messages, drafted, ..handoff }
+            .give(&mut self.environment)
     }
 
     fn exec(&self, program: &Path, arguments: &[OsString]) -> Result<Infallible> {
         let mut command = Command::new(program);
         command.arg0(&arguments[0]).args(&arguments[1..]).env_clear().envs(self.environment.iter());
         Err(command.exec()).with_context(|| format!("cannot run {}", program.display()))
+    }
+}
+
+/// Makes nothing, and returns only on rank 0 and if there is a checkpoint directory.
+fn directory_to_rehearse(settings: &Settings, place: &Place) -> Result<Directory> {
+    if place.rank != 0 {
+        // SAFETY: ends the process. Exit handlers are skipped, since the program has not begun.
+        unsafe { libc::_exit(libc::EXIT_SUCCESS) };
+    }
+    match fs::read_dir(&settings.dir).map(|mut entries| entries.next()) {
+        Ok(None) => rehearse(None),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => rehearse(None),
+        _ => Ok(Directory::open(&fs::canonicalize(&settings.dir)?)?),
     }
 }
 

@@ -13,8 +13,9 @@ use crate::engine::real;
 use crate::error::{Result, require};
 use crate::gate;
 use crate::messaging::section;
-use crate::virtual_id::{Comm, File, Group, Info, Kind, Object, Ref};
+use crate::virtual_id::{Comm, File, Group, Info, Kind, Object, Ref, file_location};
 use std::os::unix::ffi::OsStrExt;
+use stillpoint_undo::record::Change;
 
 /// A collective call on the file. `call` gets the engine's handle, and must only read descriptors.
 fn collective<R>(file: &File, call: impl FnOnce(Word) -> Result<R>) -> Result<R> {
@@ -35,10 +36,21 @@ pub fn open(
     require(mode & abi::MODE_SEQUENTIAL == 0 || mode & abi::MODE_RDWR == 0, abi::ERR_AMODE)?;
     let comm = constructor::private_copy(parent)?;
     let file = section::run(comm.clock(), || {
-        let real = File::open_in_engine(&comm, name, mode, &hints)?;
-        Ok(Ref::new(Real::default(), File::new(real, comm.clone(), name, mode, hints)))
+        let change = change_of(mode);
+        let name = file_location::prepare(name, change.filter(|_| comm.rank == 0));
+        if change.is_some() {
+            gate::unlocked(|| real::Barrier(&*comm))?;
+        }
+        let real = File::open_in_engine(&comm, &name, mode, &hints)?;
+        Ok(Ref::new(Real::default(), File::new(real, comm.clone(), &name, mode, hints)))
     });
     new.write(file.inspect_err(|_| communicator::retire(&comm))?.give().word())
+}
+
+fn change_of(mode: i32) -> Option<Change> {
+    let flag = |of_mpi: i32, of_libc: i32| if mode & of_mpi != 0 { of_libc } else { 0 };
+    let flags = libc::O_WRONLY | flag(abi::MODE_CREATE, libc::O_CREAT) | flag(abi::MODE_EXCL, libc::O_EXCL);
+    Change::of_open(flags, true).filter(|_| mode & abi::MODE_RDONLY == 0)
 }
 
 pub fn close(place: Pointer<Word>) -> Result<()> {
@@ -65,7 +77,8 @@ fn delete_closed(file: &File) -> Result<()> {
         location.move_to(path.as_os_str().as_bytes());
         location.let_go();
         // Ranks that opened it each on their own all delete it, and all but one find it gone.
-        deleted = real::File_delete(&*location.engine_name(), Info::engine_null())
+        let name = file_location::prepare(&location.engine_name(), Some(Change::REMOVAL));
+        deleted = real::File_delete(&*name, Info::engine_null())
             .or_else(|error| if path.exists() { Err(error) } else { Ok(()) });
     }
     meet().and(deleted)
@@ -73,7 +86,8 @@ fn delete_closed(file: &File) -> Result<()> {
 
 pub fn delete(name: Pointer<u8>, hints: Option<&Object<Info>>) -> Result<()> {
     let (name, hints) = (name.text()?, Info::copy_of(hints).to_engine()?);
-    gate::unlocked(|| real::File_delete(name, hints.0))
+    let name = file_location::prepare(name, Some(Change::REMOVAL));
+    gate::unlocked(|| real::File_delete(&*name, hints.0))
 }
 
 pub fn set_size(file: &Object<File>, size: i64) -> Result<()> {

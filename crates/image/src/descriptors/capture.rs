@@ -12,7 +12,7 @@ use super::description::Surroundings;
 use super::launcher::{Inherited, InputReport};
 use super::lock::Lock;
 use super::table::{FixedHasher, Identity};
-use super::{Context, Descriptors, Error, INHERITED, Slot, Table, Target, WATCHED, locked, socket};
+use super::{Context, Descriptors, Error, INHERITED, Slot, Table, Target, locked, socket};
 
 /// The processes whose descriptors are saved together. The caller is the first.
 pub trait Family {
@@ -33,6 +33,7 @@ pub struct Rules<'a> {
     pub directory: &'a Path,
     /// Whether a socket that cannot be saved comes back closed.
     pub close_connections: bool,
+    pub kept_input: Option<crate::KeptInput>,
 }
 
 /// What [`capture`] has borrowed from other processes. It is needed until the attachments have been read, and must be
@@ -71,8 +72,9 @@ pub fn capture(censuses: Vec<Census>, family: &dyn Family, rules: &Rules) -> Res
         saved.tables[open.process].owners.extend(open.owner.map(|owner| (open.number, owner)));
         saved.descriptions.push(description);
     }
-    for path in locked(&WATCHED).iter() {
-        saved.objects.files.add_by_name(path, true)?;
+    // Also a duplicate, and one in another process.
+    for open in censuses.iter().flat_map(|census| &census.opens).filter(|open| open.is_stream && open.writes()) {
+        saved.objects.files.note_stream(open.identity);
     }
     Ok((saved, borrowed))
 }
@@ -108,7 +110,7 @@ impl Sorter<'_> {
             let mut open = open.clone();
             open.process = process;
             let (number, close_on_exec, locks) = (open.number, open.close_on_exec, Lock::all_of(&open));
-            let target = match self.inherited.origin(&open, &self.inputs, &mut self.warnings)? {
+            let target = match self.inherited.origin(&open, &self.inputs, self.rules.kept_input, &mut self.warnings)? {
                 Some(origin) if origin == number && number > libc::STDERR_FILENO && open.is_leaders() => continue,
                 Some(origin) => Target::Launcher(origin),
                 None if !open.is_leaders() && self.is_stillpoints(&open) => continue,

@@ -91,6 +91,8 @@ pub struct Open {
     pub is_deleted: bool,
     pub offset: u64,
     pub close_on_exec: bool,
+    /// Whether it may be written where no wrapper sees it.
+    pub is_stream: bool,
     /// Of a pipe or socket: whether there is something to read, and whether the other end is closed.
     pub has_bytes: bool,
     pub is_hung_up: bool,
@@ -118,6 +120,7 @@ impl Open {
             is_deleted: stat.st_nlink == 0,
             offset: 0,
             close_on_exec: rustix::io::fcntl_getfd(fd)?.contains(FdFlags::CLOEXEC),
+            is_stream: stillpoint_undo::record::is_stream(number),
             has_bytes: poll[0].revents().contains(PollFlags::IN),
             is_hung_up: poll[0].revents().intersects(PollFlags::HUP | PollFlags::ERR),
             owner: Owner::of(number),

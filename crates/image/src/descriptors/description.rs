@@ -177,9 +177,12 @@ impl Description {
         }
     }
 
-    pub fn check(&self, places: &Places) -> Result<(), Error> {
+    pub fn check(&self, places: &Places, prospect: &super::Prospect) -> Result<(), Error> {
         match &self.object {
-            Object::Directory(path) => places.check_folder(path.as_ref(), "a directory that the program has open"),
+            Object::Directory(path) => {
+                places.check_folder(path.as_ref(), "a directory that the program has open", prospect)
+            }
+            Object::Named(path) if prospect.restored.contains(&places.now(path)) => Ok(()),
             Object::Named(path) => self.open_path(&places.now(path)).map(drop).context(|| open_again(path)),
             _ => Ok(()),
         }

@@ -9,6 +9,8 @@ use std::path::Path;
 use rustix::fs::{Access, AtFlags, CWD, OFlags, StatxFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use stillpoint_undo::Fingerprint;
+use stillpoint_undo::record::{self, Harm, Held};
 
 use super::attachment::{Attachment, Source, Span};
 use super::census::Open;
@@ -17,10 +19,6 @@ use super::table::{self, Identity};
 use super::{Context, Error, FileView};
 use crate::sharing::Share;
 
-/// How much of each end of a file its fingerprint covers.
-pub const FINGERPRINT_BYTES: u64 = 32 << 10;
-/// Cutting rolls an `O_APPEND` file back. A small one is copied as well, in case the program later deletes it.
-const SMALL_LOG_BYTES: u64 = 1 << 20;
 /// Where `shm_open` and `sem_open` keep their objects.
 pub const MEMORY_FOLDER: &str = "/dev/shm";
 
@@ -37,6 +35,7 @@ pub struct SavedFile {
     /// The index of the attachment that holds its contents.
     pub copy: Option<usize>,
     pub temporary: bool,
+    pub is_closed: bool,
     pub share: Option<Share>,
     #[serde(skip)]
     pub holder: Holder,
@@ -71,6 +70,7 @@ pub struct Holder {
     descriptor: Option<RawFd>,
     reader: Option<RawFd>,
     has_fragile_lock: bool,
+    is_stream: bool,
     /// The parts that the family has mapped, and those that some mapping is known to save.
     pub spans: Vec<Range<u64>>,
     pub saved: Vec<Range<u64>>,
@@ -84,12 +84,6 @@ pub struct Status {
     pub modified: (i64, u32),
     pub length: u64,
     pub mode: u32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Fingerprint {
-    head: u64,
-    pub tail: u64,
 }
 
 impl Status {
@@ -106,23 +100,19 @@ impl Status {
         })
     }
 
+    pub fn modified_at(&self) -> stillpoint_undo::Time {
+        self.modified.0.saturating_mul(1_000_000_000).saturating_add(self.modified.1.into())
+    }
+
     /// File systems give a freed inode's number to the next new file, hence the time of birth.
     pub fn is_same_inode(&self, other: &Self) -> bool {
         self.inode == other.inode && self.born.zip(other.born).is_none_or(|(one, other)| one == other)
     }
 }
 
-impl Fingerprint {
-    /// Of the first `length` bytes.
-    pub fn of(file: impl AsFd, length: u64) -> io::Result<Self> {
-        let count = length.min(FINGERPRINT_BYTES);
-        let mut bytes = vec![0; count as usize];
-        let mut hash = |position| {
-            Span { file: &file, position, end: position + count }.read_exact(&mut bytes)?;
-            io::Result::Ok(xxhash_rust::xxh3::xxh3_64(&bytes))
-        };
-        Ok(Self { head: hash(0)?, tail: hash(length - count)? })
-    }
+/// Of the first `length` bytes.
+pub fn fingerprint(file: impl AsFd, length: u64) -> io::Result<Fingerprint> {
+    Fingerprint::of(length, |bytes, position| Span { file: &file, position, end: length }.read_exact(bytes))
 }
 
 impl Files {
@@ -151,6 +141,7 @@ impl Files {
             fingerprint: None,
             copy: None,
             temporary: false,
+            is_closed: false,
             share: None,
             holder: Holder { identity, ..Holder::default() },
         });
@@ -190,7 +181,21 @@ impl Files {
         Ok(index)
     }
 
-    /// A file that is mapped, or written through a descriptor that is not saved. `None` if there is no such file.
+    pub fn note_stream(&mut self, identity: Identity) {
+        self.position(identity).into_iter().for_each(|index| self.0[index].holder.is_stream = true);
+    }
+
+    pub fn has(&self, identity: Identity) -> bool {
+        self.position(identity).is_some()
+    }
+
+    /// A file in a temporary folder that nobody has open.
+    pub fn add_closed(&mut self, path: &Path, status: Status, identity: Identity) {
+        let index = self.push(path, Naming::Named, status, identity);
+        self.0[index].is_closed = true;
+    }
+
+    /// A file that is mapped. `None` if there is no such file.
     pub fn add_by_name(&mut self, path: &Path, is_written: bool) -> Result<Option<usize>, Error> {
         let action = || format!("inspect {}", path.display());
         // Closing an O_PATH descriptor drops no lock.
@@ -232,7 +237,9 @@ fn naming(open: &Open) -> Result<Naming, Error> {
     }
     match rustix::fs::stat(open.link()) {
         Ok(stat) if stat.st_ino == open.identity.1 => Ok(Naming::Named),
-        _ if !open.writes() => Ok(Naming::Deleted),
+        _ if !open.writes() || record::config().is_some_and(|it| it.log().holds(open.identity.1)) => {
+            Ok(Naming::Deleted)
+        }
         _ => Err(open.refusal(format_args!("{}, a file that now goes by an unknown name", open.link().display()))),
     }
 }
@@ -257,6 +264,17 @@ impl SavedFile {
 
     pub fn if_open(&self) -> Option<(u64, OsString)> {
         self.holder.descriptor.map(|_| (self.status.inode, self.path.clone()))
+    }
+
+    pub fn if_held(&self) -> Option<Held> {
+        let harm = match self.usage {
+            Usage::Read => return None,
+            Usage::Appended => Harm::None,
+            // A stream at the end of a file has to seek before it can overwrite, and that is seen.
+            Usage::InPlace if self.holder.is_stream || !self.holder.spans.is_empty() => Harm::Unseen,
+            Usage::Sequential | Usage::InPlace => Harm::Seen,
+        };
+        (self.naming == Naming::Named && !self.is_named_memory()).then(|| Held { path: self.path().into(), harm })
     }
 
     /// Whether another rank saves it.
@@ -333,46 +351,21 @@ impl SavedFile {
             if self.naming != Naming::Named {
                 return Err(Error::Refused(format!("the deleted file {path} is write-only, and cannot be saved")));
             }
-            if self.usage == Usage::InPlace {
-                warnings.push(format!("{path} is write-only: a resume after a crash cannot undo changes inside it"));
-            }
             return Ok(());
         };
-        let fingerprint = source.open().and_then(|file| Fingerprint::of(file, length));
+        let fingerprint = source.open().and_then(|file| fingerprint(file, length));
         self.fingerprint = Some(fingerprint.context(|| format!("read {path}"))?);
 
-        let is_worth_a_copy = match self.usage {
-            Usage::Read => temporary,
-            Usage::Appended => temporary || length <= SMALL_LOG_BYTES,
-            Usage::Sequential | Usage::InPlace => true,
-        };
-        if self.naming != Naming::Named || self.is_named_memory() || (is_worth_a_copy && length <= rollback_limit) {
+        // The undo log has all others.
+        if self.naming != Naming::Named || self.is_named_memory() || (temporary && length <= rollback_limit) {
             self.copy = Some(attachments.len());
             attachments.push(Attachment { length, source });
-        } else if self.usage == Usage::InPlace || temporary {
-            let risk = match self.usage {
-                Usage::InPlace => "a resume after a crash cannot undo changes inside it",
-                _ => "a resume needs it to be there still, although it is in a temporary folder",
-            };
-            warnings.push(format!("{path} has {length} bytes, above the roll-back limit of {rollback_limit}: {risk}"));
+        } else if temporary {
+            warnings.push(format!(
+                "{path} has {length} bytes, above the roll-back limit of {rollback_limit}: a resume needs it to be there \
+                 still, although it is in a temporary folder"
+            ));
         }
         Ok(())
-    }
-
-    /// The program is running again, and may have closed the file or used its number for another.
-    pub fn sync(&self) -> Result<(), Error> {
-        if self.usage == Usage::Read || self.copy.is_some() || self.naming != Naming::Named || self.is_borrowed() {
-            return Ok(());
-        }
-        let is_still_it =
-            |fd: &_| rustix::fs::fstat(fd).is_ok_and(|stat| (stat.st_dev, stat.st_ino) == self.holder.identity);
-        let synced = match self.holder.descriptor.map(table::borrow).filter(is_still_it) {
-            Some(fd) => rustix::fs::fdatasync(fd),
-            None => std::fs::File::open(&self.path).map_or(Ok(()), rustix::fs::fdatasync),
-        };
-        match synced {
-            Err(Errno::BADF | Errno::INVAL) => Ok(()),
-            synced => synced.context(|| format!("sync {}", self.path().display())),
-        }
     }
 }

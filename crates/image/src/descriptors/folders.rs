@@ -1,7 +1,7 @@
 //! The working directory, the umask, and where a saved path leads at a resume.
 //!
-//! A path means the same at a resume, with one exception: if the directory in which the job was launched is gone, the
-//! one in which it is resumed takes its place.
+//! A path means the same at a resume, unless the job's folder was copied or moved. If the directory in which this rank
+//! was launched is gone, the one in which it is resumed takes its place.
 
 use std::ffi::OsString;
 use std::fs::DirBuilder;
@@ -9,10 +9,12 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
+use stillpoint_undo::Relocation;
 
-use super::{Context, Error};
+use super::{Context, Error, locked};
 
 const SYSTEM_TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 const TEMPORARY_VARIABLES: [&str; 4] = ["TMPDIR", "TMP", "TEMP", "SLURM_TMPDIR"];
@@ -20,8 +22,26 @@ const TEMPORARY_VARIABLES: [&str; 4] = ["TMPDIR", "TMP", "TEMP", "SLURM_TMPDIR"]
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Folders {
     launch: Option<OsString>,
-    /// The folders that the program's environment names. It keeps that environment for life.
+    /// The program keeps the environment that names them for life.
     temporary: Vec<OsString>,
+}
+
+static RELOCATION: Mutex<Option<Relocation>> = Mutex::new(None);
+
+/// Call in the restorer before it stages an image, and in the restored process.
+pub fn relocate(relocation: Relocation) {
+    *locked(&RELOCATION) = Some(relocation);
+}
+
+pub fn relocation() -> Relocation {
+    locked(&RELOCATION).clone().unwrap_or_default()
+}
+
+/// Those that exist, through no link. The launch's environment names some.
+pub fn temporary_folders() -> Vec<OsString> {
+    let all =
+        SYSTEM_TEMPORARY.map(OsString::from).into_iter().chain(TEMPORARY_VARIABLES.iter().filter_map(std::env::var_os));
+    all.filter_map(|folder| std::fs::canonicalize(folder).ok()).map(Into::into).collect()
 }
 
 pub fn working_directory() -> io::Result<OsString> {
@@ -43,48 +63,38 @@ impl Folders {
     pub const NONE: Self = Self { launch: None, temporary: Vec::new() };
 
     pub fn at_launch() -> Self {
-        let named = TEMPORARY_VARIABLES.iter().filter_map(std::env::var_os);
-        let temporary = named.filter_map(|folder| std::fs::canonicalize(folder).ok()).map(Into::into).collect();
-        Self { launch: working_directory().ok(), temporary }
-    }
-
-    /// If the launch directory moved, the working directory has followed it.
-    pub fn after_resume(&self) -> Self {
-        let mut folders = self.clone();
-        if self.launch.as_ref().is_some_and(|launch| !Path::new(launch).is_dir()) {
-            folders.launch = working_directory().ok();
-        }
-        folders
+        Self { launch: working_directory().ok(), temporary: temporary_folders() }
     }
 
     pub fn is_temporary(&self, path: &Path) -> bool {
-        SYSTEM_TEMPORARY.iter().any(|folder| path.starts_with(folder))
-            || self.temporary.iter().any(|folder| path.starts_with(folder))
+        self.temporary.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Call in the restorer, before it creates a folder or changes directory.
     pub fn places(&self) -> Places {
-        let gone = self.launch.clone().map(PathBuf::from).filter(|launch| !launch.is_dir());
-        Places { folders: self.clone(), moved: gone.zip(working_directory().ok().map(PathBuf::from)) }
+        let relocation = relocation();
+        let gone = self.launch.as_ref().map(|launch| relocation.now(launch.as_ref())).filter(|launch| !launch.is_dir());
+        Places { folders: self.clone(), relocation, moved: gone.zip(working_directory().ok().map(PathBuf::from)) }
     }
 }
 
 pub struct Places {
     folders: Folders,
+    relocation: Relocation,
     moved: Option<(PathBuf, PathBuf)>,
 }
 
 impl Places {
     pub fn now(&self, saved: impl AsRef<Path>) -> PathBuf {
-        let saved = saved.as_ref();
-        let moved = self.moved.as_ref().and_then(|(from, to)| Some(to.join(saved.strip_prefix(from).ok()?)));
-        moved.unwrap_or_else(|| saved.to_owned())
+        let path = self.relocation.now(saved.as_ref());
+        let moved = self.moved.as_ref().and_then(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)));
+        moved.unwrap_or(path)
     }
 
     /// A temporary folder that is gone is made again; any other has to exist.
-    pub fn check_folder(&self, saved: &Path, role: &str) -> Result<(), Error> {
+    pub fn check_folder(&self, saved: &Path, role: &str, prospect: &super::Prospect) -> Result<(), Error> {
         let folder = self.now(saved);
-        if folder.is_dir() || self.folders.is_temporary(saved) {
+        if folder.is_dir() || prospect.restored.contains(&folder) || self.folders.is_temporary(saved) {
             return Ok(());
         }
         Err(Error::Refused(format!("{}, {role}, no longer exists", folder.display())))

@@ -12,6 +12,7 @@ use super::census::Open;
 use super::folders::Folders;
 use super::table::{self, Identity};
 use super::{Error, Slot, Target};
+use crate::KeptInput;
 
 /// The watch stays clear of the low numbers, which programs expect to get.
 const WATCH_NUMBER: RawFd = 200;
@@ -43,6 +44,11 @@ impl Stream {
             (FileType::from_raw_mode(stat.st_mode), rustix::fs::tell(table::borrow(number)).unwrap_or(0));
         let has_name = kind == FileType::RegularFile || stat.st_rdev == rustix::fs::makedev(1, 3);
         Some((Self { number, origin, identity: (stat.st_dev, stat.st_ino), offset, has_name }, kind))
+    }
+
+    /// Whether the descriptor is a copy of one of these.
+    pub fn is_among(streams: &[Self], number: RawFd) -> bool {
+        Self::at(number, number).is_some_and(|(own, _)| streams.iter().any(|stream| stream.identity == own.identity))
     }
 
     /// Those that this process would hand on through `exec`.
@@ -85,7 +91,7 @@ impl Inherited {
             Ok(Target::Own(_)) => None,
             Ok(Target::Closed) | Err(_) => Some(number),
         };
-        let mut noted = Self::note(origin, self.gets_input && watches_input, self.folders.after_resume());
+        let mut noted = Self::note(origin, self.gets_input && watches_input, self.folders.clone());
         // A child can hold a stream that this process has replaced.
         noted.streams.extend(launchers);
         noted
@@ -146,6 +152,7 @@ impl Inherited {
         &self,
         open: &Open,
         inputs: &[InputReport],
+        kept_input: Option<KeptInput>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<RawFd>, Error> {
         let same_object = || self.streams.iter().filter(|stream| stream.identity == open.identity);
@@ -159,7 +166,10 @@ impl Inherited {
             return Ok(None);
         };
         let is_stdin = stream.origin == libc::STDIN_FILENO;
+        let kept_input = kept_input.filter(|kept| is_stdin && kept.identity == open.identity);
         let is_taken_over = match open.file_type() {
+            FileType::RegularFile if kept_input.is_some_and(|kept| kept.position == open.offset) => false,
+            FileType::Fifo if kept_input.is_some() => false,
             FileType::RegularFile if is_stdin || !open.writes() => in_place.is_none() || open.offset != stream.offset,
             FileType::Fifo | FileType::Socket if is_stdin && open.reads() => {
                 self.has_read_input(open, inputs, warnings)?
@@ -189,9 +199,9 @@ impl Inherited {
             }
         };
         if was_read && !is_complete {
-            return Err(Error::Refused(
-                "the program is reading standard input and more of it may come, so a resume could not go on at the \
-                 same place; end the input, or have the program read a file"
+            return Err(Error::Passing(
+                "the program is reading standard input and more of it may come, or it is longer than --undo-limit, so a \
+                 resume could not go on at the same place; end the input, or have the program read a file"
                     .into(),
             ));
         }

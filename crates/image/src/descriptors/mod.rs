@@ -21,26 +21,30 @@ mod rollback;
 mod sharing;
 mod socket;
 mod table;
+mod temporary;
 mod watches;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::RawFd;
-use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
+use stillpoint_undo::record::Held;
+use stillpoint_undo::{Fence, Zone};
 
 pub use attachment::Attachment;
 pub use capture::{Borrowed, Family, Rules, capture};
 pub use census::{Answer, Census, Question};
 use description::{Description, Objects};
 use folders::Folders;
+pub use folders::{Places, relocate, relocation, temporary_folders};
 use launcher::Inherited;
 pub use launcher::Stream;
 use lock::Lock;
 pub use placing::Supplies;
 pub use rebuilding::Rebuilding;
+pub use rollback::Prospect;
 pub use sharing::{FileView, Holding};
 pub use table::RaisedLimit;
 
@@ -77,6 +81,7 @@ pub struct Descriptors {
     descriptions: Vec<Description>,
     objects: Objects,
     folders: Folders,
+    temporary: temporary::Entries,
     attachments: Vec<Attachment>,
     warnings: Vec<String>,
 }
@@ -112,7 +117,6 @@ enum Target {
 }
 
 static INHERITED: Mutex<Inherited> = Mutex::new(Inherited::NOTHING);
-static WATCHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -131,33 +135,23 @@ pub fn note_script(launchers: &[Stream], is_saved: bool) {
     locked(&INHERITED).correct(launchers, is_saved);
 }
 
-/// Gives the roll-back of an open file to one that the program writes through a descriptor that is not saved.
-/// Calls nest. The calling thread must not be frozen inside this function.
-pub fn watch_file(path: &Path) {
-    locked(&WATCHED).push(absolute(path));
-}
-
-/// Undoes one [`watch_file`] of the same path.
-pub fn unwatch_file(path: &Path) {
-    let path = absolute(path);
-    let mut watched = locked(&WATCHED);
-    if let Some(index) = watched.iter().position(|other| *other == path) {
-        watched.remove(index);
-    }
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
-}
-
 impl Descriptors {
     /// Measures the files and decides on copies, once no rank changes them any more.
-    pub fn record_contents(&mut self, rollback_limit: u64) -> Result<(), Error> {
-        for file in self.objects.files.iter_mut() {
-            let temporary = self.folders.is_temporary(file.path());
+    pub fn record_contents(&mut self, rollback_limit: u64, fence: &Fence) -> Result<(), Error> {
+        for file in self.objects.files.iter_mut().chain(self.temporary.files.iter_mut()) {
+            let temporary = fence.zone(file.path()) == Zone::Temporary;
             file.record_contents(rollback_limit, temporary, &mut self.attachments, &mut self.warnings)?;
         }
         Ok(())
+    }
+
+    /// The files that the undo log has to follow.
+    pub fn held(&self) -> Vec<Held> {
+        self.objects.files.iter().filter_map(file::SavedFile::if_held).collect()
+    }
+
+    pub fn places(&self) -> Places {
+        self.folders.places()
     }
 
     /// The inode and path of each regular file that a process has open.
@@ -188,12 +182,6 @@ impl Descriptors {
         let slots = self.tables.iter().flat_map(|table| &table.slots);
         slots.filter_map(Slot::description).chain(mapped).all(|index| index < self.descriptions.len())
             && self.descriptions.iter().all(|it| it.is_consistent(&self.objects, self.tables.len()))
-    }
-
-    /// After the thaw, before the checkpoint counts as durable: syncs the files that the program was writing, or a
-    /// power cut could leave them shorter than the checkpoint remembers.
-    pub fn sync_files(&self) -> Result<(), Error> {
-        self.objects.files.iter().try_for_each(file::SavedFile::sync)
     }
 }
 

@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::Mode;
 use rustix::process::Resource;
+use stillpoint_undo::restore::Attic;
 
 use super::description::Rebuilt;
 use super::file::{Naming, SavedFile};
 use super::folders::Places;
 use super::table::RaisedLimit;
-use super::{Context, Descriptors, Error, ReadAttachment, Slot, Supplies};
+use super::{Context, Descriptors, Error, Prospect, ReadAttachment, Slot, Supplies};
 
 /// The steps are `offer`, `borrow`, `roll_back` and `open`. Ranks that share files finish each before any takes the next.
 pub struct Rebuilding {
@@ -24,13 +25,17 @@ pub struct Rebuilding {
 
 impl Descriptors {
     /// Whether the files allow a resume. No side effect.
-    pub fn check(&self) -> Result<(), Error> {
+    pub fn check(&self, prospect: &Prospect) -> Result<(), Error> {
         let places = self.folders.places();
         for table in &self.tables {
-            places.check_folder(table.working.as_ref(), "the program's working directory")?;
+            places.check_folder(table.working.as_ref(), "the program's working directory", prospect)?;
         }
-        self.objects.files.iter().try_for_each(|file| file.check(&places))?;
-        self.descriptions.iter().try_for_each(|description| description.check(&places))?;
+        self.objects
+            .files
+            .iter()
+            .chain(self.temporary.files.iter())
+            .try_for_each(|file| file.check(&places, prospect))?;
+        self.descriptions.iter().try_for_each(|description| description.check(&places, prospect))?;
         let limit = rustix::process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
         match self.tables.iter().filter_map(|table| Some(table.slots.last()?.number)).max() {
             Some(number) if number as u64 >= limit => Err(Error::Refused(format!(
@@ -68,12 +73,17 @@ impl Rebuilding {
     }
 
     /// The first step that changes a file of the user's.
-    pub fn roll_back(&mut self, saved: &Descriptors, read_attachment: &mut ReadAttachment) -> Result<(), Error> {
+    pub fn roll_back(&mut self, saved: &Descriptors, attic: &Attic, read: &mut ReadAttachment) -> Result<(), Error> {
+        saved.temporary.make_folders_and_links(&self.places, &mut self.warnings);
+        for file in saved.temporary.files.iter() {
+            file.roll_back(&self.places, attic, read, &mut self.warnings)?;
+        }
         for (file, handle) in saved.objects.files.iter().zip(&mut self.files) {
             if handle.is_none() && !file.is_borrowed() {
-                *handle = Some(file.roll_back(&self.places, read_attachment, &mut self.warnings)?);
+                *handle = file.roll_back(&self.places, attic, read, &mut self.warnings)?;
             }
         }
+        saved.temporary.set_modes(&self.places);
         Ok(())
     }
 

@@ -1,192 +1,174 @@
-//! Puts a regular file back as it was at the checkpoint.
+//! Checks that each of the program's files is there as it was, and makes those again that the checkpoint has a copy of.
 //!
-//! Nothing is cut or overwritten before it has been kept beside the file, and a file that is as it was is not touched.
-//! Ranks that share a file all do this at once, without locks: each step leads to the same bytes whoever takes it, and
-//! a rank that finds a step taken knows that another rank kept the old bytes first.
+//! Ranks that share a file all do this at once, without locks: each step leads to the same bytes whoever takes it.
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, RenameFlags, SealFlags};
 use rustix::io::Errno;
-use xxhash_rust::xxh3::Xxh3;
+use stillpoint_undo::restore::Attic;
+use stillpoint_undo::{Fence, Fingerprint, Time};
 
-use super::attachment::Span;
-use super::file::{FINGERPRINT_BYTES, Fingerprint, Naming, SavedFile, Status, Usage};
+use super::file::{Naming, SavedFile, Status, Usage, fingerprint};
 use super::folders::{self, Places};
 use super::{Context, Error, ReadAttachment, table};
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// Leaves room for a suffix within NAME_MAX.
-const LONGEST_STEM: usize = 200;
 
-/// What a resume has to do with a file.
-enum Plan {
-    Nothing,
-    /// It stays as it is, which may not be as it was.
-    Warn(&'static str),
-    Cut {
-        warning: Option<&'static str>,
-    },
-    Rewrite,
-    Create,
-    /// The program gets the old contents in a file with no name.
-    CreateUnnamed,
+/// What the undo log is about to do.
+#[derive(Default)]
+pub struct Prospect {
+    /// These will be as they were at the checkpoint.
+    pub restored: BTreeSet<PathBuf>,
+    /// These stay as they are, and the user has been told or has asked for it.
+    pub left: BTreeSet<PathBuf>,
+    pub fence: Fence,
+    /// When the job was alive.
+    pub lives: Vec<Range<Time>>,
 }
 
-const NOT_UNDONE: &str = "was written after the checkpoint, which has no copy of it: changes inside it are not undone";
-
 impl SavedFile {
-    pub fn check(&self, places: &Places) -> Result<(), Error> {
-        if self.is_borrowed() { Ok(()) } else { self.plan(&places.now(self.path())).map(drop) }
-    }
-
-    /// For a file that another rank has rolled back.
-    pub fn open_handle(&self, places: &Places) -> Result<OwnedFd, Error> {
+    pub fn check(&self, places: &Places, prospect: &Prospect) -> Result<(), Error> {
         let path = places.now(self.path());
-        open_handle(&path).context(|| format!("open {} again", path.display()))
-    }
-
-    fn plan(&self, path: &Path) -> Result<Plan, Error> {
-        if self.naming != Naming::Named {
-            return Ok(Plan::CreateUnnamed);
+        if self.is_borrowed() || self.naming != Naming::Named || prospect.restored.contains(&path) {
+            return Ok(());
         }
         let refuse = |problem: &str| {
+            let role = if self.is_closed { "had made" } else { "had open or mapped" };
             let remedy = match self.copy {
                 Some(_) => "move it away, and the resume will write it again from the checkpoint",
                 None => "put the old one back",
             };
-            Err(Error::Refused(format!(
-                "{}, which the program had open or mapped, {problem}; {remedy}",
-                path.display()
-            )))
+            Err(Error::Refused(format!("{}, which the program {role}, {problem}; {remedy}", path.display())))
         };
         let action = || format!("inspect {}", path.display());
-        let handle = match open_handle(path) {
-            Err(Errno::NOENT) if self.copy.is_some() => return Ok(Plan::Create),
+        let handle = match open_handle(&path) {
+            Err(Errno::NOENT) if self.copy.is_some() || self.is_closed => return Ok(()),
             Err(Errno::NOENT) => return refuse("no longer exists"),
             handle => handle.context(action)?,
         };
         if !rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&handle).context(action)?.st_mode).is_file() {
             return refuse("is no longer a regular file");
         }
-        if self.is_named_memory() && self.copy.is_some() {
-            return Ok(Plan::Rewrite);
-        }
         let (then, now) = (self.status, Status::of(&handle).context(action)?);
-        let same_inode = now.is_same_inode(&then);
-        let fingerprint = match self.fingerprint {
+        let is_the_jobs = prospect.lives.iter().any(|life| life.contains(&now.modified_at()));
+        let is_left = prospect.left.contains(&path) || prospect.fence.excludes(&path);
+        // An earlier launch may have left it on this host.
+        if is_left || (self.copy.is_some() && (is_the_jobs || self.is_named_memory())) {
+            return Ok(());
+        }
+        let found = match self.fingerprint {
             Some(_) if now.length >= then.length => {
                 let file = table::reopen(handle.as_raw_fd(), OFlags::RDONLY);
-                Some(file.and_then(|file| Fingerprint::of(file, then.length)).context(action)?)
+                Some(file.and_then(|file| fingerprint(file, then.length)).context(action)?)
             }
             _ => None,
         };
-        let begins_alike = now.length >= then.length && fingerprint == self.fingerprint;
+        let begins_alike = now.length >= then.length && found == self.fingerprint;
         // A copy of the file, as after a move to another file system, counts as the file. Nothing shows that an empty
         // file's successor is one.
-        let is_copy = begins_alike && fingerprint.is_some() && (then.length > 0 || now.length == 0);
-        let was_written = same_inode && now.modified != then.modified;
-
-        Ok(match self.usage {
-            _ if !same_inode && !is_copy => return refuse("has been replaced by another file"),
-            Usage::Read | Usage::Appended if self.copy.is_none() && now.length < then.length => {
-                return refuse(&format!("has shrunk from {} bytes to {}", then.length, now.length));
-            }
-            Usage::Read if !begins_alike => return refuse("has changed since the checkpoint"),
-            Usage::Read if was_written && now.length == then.length && then.length > 2 * FINGERPRINT_BYTES => {
-                Plan::Warn("was written after the checkpoint; the program goes on reading it as it is now")
-            }
-            Usage::Read => Plan::Nothing,
-            // A power cut can take the end of a file that was copied instead of synced.
-            Usage::Appended if now.length < then.length => Plan::Rewrite,
-            Usage::Appended if !begins_alike => return refuse("no longer begins as it did at the checkpoint"),
-            _ if self.copy.is_some() => Plan::Rewrite,
+        let is_copy = begins_alike && found.is_some() && (then.length > 0 || now.length == 0);
+        match self.usage {
+            _ if !now.is_same_inode(&then) && !is_copy => refuse("has been replaced by another file"),
             _ if now.length < then.length => {
-                return refuse(&format!("has shrunk from {} bytes to {}", then.length, now.length));
+                refuse(&format!("has shrunk from {} bytes to {}", then.length, now.length))
             }
-            Usage::InPlace if begins_alike => Plan::Cut { warning: was_written.then_some(NOT_UNDONE) },
-            Usage::InPlace => Plan::Warn(NOT_UNDONE),
-            _ if begins_alike => Plan::Cut { warning: None },
-            // Only its header was rewritten.
-            _ if fingerprint.map(|now| now.tail) == self.fingerprint.map(|then| then.tail) => {
-                Plan::Cut { warning: Some(NOT_UNDONE) }
-            }
-            _ => return refuse("no longer begins as it did at the checkpoint"),
-        })
+            Usage::Read if begins_alike && !self.is_closed => Ok(()),
+            _ if begins_alike && now.length == then.length => Ok(()),
+            _ => refuse("has changed since the checkpoint"),
+        }
     }
 
-    /// Returns a handle from which the program's descriptors can be opened.
+    /// For a file that is there by now.
+    pub fn open_handle(&self, places: &Places) -> Result<OwnedFd, Error> {
+        let path = places.now(self.path());
+        open_handle(&path).context(|| format!("open {} again", path.display()))
+    }
+
+    /// Returns a handle if the program's descriptors cannot be opened by the file's name.
     pub fn roll_back(
         &self,
         places: &Places,
+        attic: &Attic,
         read_attachment: &mut ReadAttachment,
         warnings: &mut Vec<String>,
-    ) -> Result<OwnedFd, Error> {
+    ) -> Result<Option<OwnedFd>, Error> {
+        if self.naming != Naming::Named {
+            return self.create_unnamed(places, read_attachment).map(Some);
+        }
         let path = places.now(self.path());
-        let mut fill = |file: &File| -> io::Result<()> {
-            self.copy.map_or(Ok(()), |index| read_attachment(index, &mut SparseWriter { file, position: 0 }))?;
-            file.set_len(self.status.length)
-        };
         let action = || format!("roll {} back", path.display());
         let mut note = |text: &str| warnings.push(format!("{} {text}", path.display()));
-        let mut kept = None;
-        match self.plan(&path)? {
-            Plan::Nothing => {}
-            Plan::Warn(warning) => note(warning),
-            Plan::Cut { warning } => {
-                warning.map(&mut note);
-                kept = cut(&path, self.status.length, true).context(action)?;
-            }
-            Plan::Rewrite => {
-                let file = File::open(&path).context(action)?;
-                let is_kept = !self.is_named_memory();
-                let mut rewriter = Rewriter { path: &path, file, position: 0, is_writing: false, is_kept, kept: None };
-                self.copy.map_or(Ok(()), |index| read_attachment(index, &mut rewriter)).context(action)?;
-                let tail = cut(&path, self.status.length, is_kept && !rewriter.is_writing).context(action)?;
-                kept = rewriter.kept.or(tail);
-            }
-            Plan::Create => match Draft::beside(&path) {
-                Ok(draft) => {
-                    fill(&draft.file).and_then(|()| draft.publish(&path, self.status.mode)).context(action)?;
+        let (then, now) = (self.status, open_handle(&path).ok().and_then(|handle| Status::of(handle).ok()));
+        let is_input = self.usage == Usage::Read && !self.is_closed;
+        match (now, self.copy) {
+            (Some(now), _) if is_input => {
+                let is_unseen = then.length > 2 * Fingerprint::BYTES && now.length == then.length;
+                if is_unseen && now.is_same_inode(&then) && now.modified != then.modified {
+                    note("was written after the checkpoint; the program goes on reading it as it is now");
                 }
+            }
+            (Some(_), None) => {}
+            (None, None) => note("is gone with its temporary folder, and was too large to keep"),
+            (Some(now), Some(copy)) => {
+                let attic = Some(attic).filter(|_| !self.is_named_memory());
+                let file = File::open(&path).context(action)?;
+                let mut rewriter =
+                    Rewriter { path: &path, file, length: now.length, position: 0, attic, is_writing: false };
+                read_attachment(copy, &mut rewriter).and_then(|()| rewriter.finish()).context(action)?;
+            }
+            (None, Some(_)) => match Draft::beside(&path) {
+                Ok(draft) => {
+                    self.fill(&draft.file, read_attachment)
+                        .and_then(|()| draft.publish(&path, &then))
+                        .context(action)?;
+                }
+                Err(error) if self.is_closed => note(&format!("cannot be made again: {error}")),
                 Err(_) if self.temporary => {
                     note("cannot be made again, so the program goes on with a copy that has no name");
-                    return self.create_unnamed(&path, &mut fill).context(action);
+                    return self.create_unnamed(places, read_attachment).map(Some);
                 }
                 Err(error) => return Err(error).context(action),
             },
-            Plan::CreateUnnamed => return self.create_unnamed(&path, &mut fill).context(action),
         }
-        if let Some(kept) = kept {
-            note(&format!("is back as it was at the checkpoint; what came later is kept in {}", kept.display()));
-        }
-        open_handle(&path).context(action)
+        Ok(None)
     }
 
-    fn create_unnamed(&self, path: &Path, fill: &mut dyn FnMut(&File) -> io::Result<()>) -> io::Result<OwnedFd> {
+    fn fill(&self, file: &File, read_attachment: &mut ReadAttachment) -> io::Result<()> {
+        self.copy.map_or(Ok(()), |index| read_attachment(index, &mut SparseWriter { file, position: 0 }))?;
+        file.set_len(self.status.length)
+    }
+
+    /// The program gets the old contents in a file with no name.
+    pub fn create_unnamed(&self, places: &Places, read_attachment: &mut ReadAttachment) -> Result<OwnedFd, Error> {
+        let path = places.now(self.path());
         let seals = match self.naming {
             Naming::Memory { seals } => Some(seals),
             Naming::Mapped => Some(0),
             Naming::Named | Naming::Deleted => None,
         };
-        if let Some(seals) = seals {
-            let name = path.as_os_str().as_bytes().strip_prefix(b"/memfd:").unwrap_or(b"shared memory");
-            let file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-            fill(&file)?;
-            rustix::fs::fcntl_add_seals(&file, SealFlags::from_bits_retain(seals))?;
-            return Ok(file.into());
-        }
-        let draft = Draft::in_folder(folder_of(path)).or_else(|_| Draft::in_folder(&std::env::temp_dir()))?;
-        let file = draft.file.try_clone()?;
-        drop(draft);
-        fill(&file)?;
-        Ok(file.into())
+        let mut create = || -> io::Result<OwnedFd> {
+            if let Some(seals) = seals {
+                let name = path.as_os_str().as_bytes().strip_prefix(b"/memfd:").unwrap_or(b"shared memory");
+                let file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+                self.fill(&file, read_attachment)?;
+                rustix::fs::fcntl_add_seals(&file, SealFlags::from_bits_retain(seals))?;
+                return Ok(file.into());
+            }
+            let draft = Draft::in_folder(folder_of(&path)).or_else(|_| Draft::in_folder(&std::env::temp_dir()))?;
+            let file = draft.file.try_clone()?;
+            drop(draft);
+            self.fill(&file, read_attachment)?;
+            Ok(file.into())
+        };
+        create().context(|| format!("make {} again", path.display()))
     }
 }
 
@@ -196,50 +178,6 @@ fn folder_of(path: &Path) -> &Path {
 
 fn open_handle(path: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-}
-
-/// Cuts the file to `length` if it is longer, and returns where the rest was kept.
-fn cut(path: &Path, length: u64, keep_rest: bool) -> io::Result<Option<PathBuf>> {
-    if std::fs::metadata(path)?.len() <= length {
-        return Ok(None);
-    }
-    let kept = if keep_rest { keep(path, length, "cut")? } else { None };
-    File::options().write(true).open(path)?.set_len(length)?;
-    Ok(kept)
-}
-
-/// Copies the file from `start` on to `PATH.LABEL-HASH`. Ranks that keep the same bytes make one file between them.
-fn keep(path: &Path, start: u64, label: &str) -> io::Result<Option<PathBuf>> {
-    let file = File::open(path)?;
-    let before = Status::of(&file)?;
-    if before.length <= start {
-        return Ok(None);
-    }
-    let draft = Draft::beside(path)?;
-    let mut rest = Span { file: &file, position: start, end: before.length };
-    let (mut hash, mut buffer) = (Xxh3::new(), vec![0; BUFFER_BYTES]);
-    loop {
-        match rest.read(&mut buffer) {
-            Ok(0) => break,
-            Ok(count) => {
-                hash.update(&buffer[..count]);
-                (&draft.file).write_all(&buffer[..count])?;
-            }
-            // Another rank has cut it, and so has kept it.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
-            Err(error) => return Err(error),
-        }
-    }
-    let after = Status::of(&file)?;
-    if after.modified != before.modified && after.length <= before.length {
-        // Likewise: another rank is rewriting it.
-        return Ok(None);
-    }
-    let mut name = path.file_name().unwrap_or_default().as_bytes().to_vec();
-    name.truncate(LONGEST_STEM);
-    name.extend(format!(".{label}-{:016x}", hash.digest()).bytes());
-    let kept = path.with_file_name(OsString::from_vec(name));
-    Ok(draft.publish(&kept, before.mode)?.then_some(kept))
 }
 
 /// A private file that is removed unless it is published.
@@ -261,10 +199,12 @@ impl Draft {
         Ok(Self { file: File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?, path })
     }
 
-    /// False if another rank was first. Its file stays, since that rank may have it open by now.
-    fn publish(self, path: &Path, mode: u32) -> io::Result<bool> {
-        self.file.set_permissions(Permissions::from_mode(mode))?;
-        self.file.sync_data()?;
+    /// If another rank was first, its file stays, since that rank may have it open by now.
+    fn publish(self, path: &Path, status: &Status) -> io::Result<()> {
+        self.file.set_permissions(Permissions::from_mode(status.mode))?;
+        self.file.set_modified(
+            std::time::UNIX_EPOCH + std::time::Duration::from_nanos(status.modified_at().max(0) as u64),
+        )?;
         let cwd = rustix::fs::CWD;
         let published = match rustix::fs::renameat_with(cwd, &self.path, cwd, path, RenameFlags::NOREPLACE) {
             // NFS lacks the flag.
@@ -272,8 +212,7 @@ impl Draft {
             published => published,
         };
         match published {
-            Ok(()) => Ok(true),
-            Err(Errno::EXIST) => Ok(false),
+            Ok(()) | Err(Errno::EXIST) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
@@ -310,11 +249,29 @@ impl Write for SparseWriter<'_> {
 struct Rewriter<'a> {
     path: &'a Path,
     file: File,
+    length: u64,
     position: u64,
     is_writing: bool,
-    /// Whether what it holds now is kept first.
-    is_kept: bool,
-    kept: Option<PathBuf>,
+    /// Where what it holds now is kept first.
+    attic: Option<&'a Attic>,
+}
+
+impl Rewriter<'_> {
+    fn begin_writing(&mut self) -> io::Result<()> {
+        if !std::mem::replace(&mut self.is_writing, true) {
+            self.attic.map_or(Ok(()), |attic| attic.keep_parts(self.path, &[0..self.length; 1]))?;
+            self.file = File::options().read(true).write(true).open(self.path)?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        if self.length > self.position {
+            self.begin_writing()?;
+            self.file.set_len(self.position)?;
+        }
+        Ok(())
+    }
 }
 
 impl Write for Rewriter<'_> {
@@ -326,11 +283,7 @@ impl Write for Rewriter<'_> {
             read => read.map(|()| present == bytes)?,
         };
         if !is_alike {
-            if !self.is_writing {
-                self.kept = if self.is_kept { keep(self.path, 0, "crashed")? } else { None };
-                self.file = File::options().read(true).write(true).open(self.path)?;
-                self.is_writing = true;
-            }
+            self.begin_writing()?;
             self.file.write_all_at(bytes, self.position)?;
         }
         self.position += bytes.len() as u64;

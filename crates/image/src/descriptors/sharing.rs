@@ -149,7 +149,7 @@ impl Rebuilding {
             }
             let Some(share) = file.share else { continue };
             if file.naming != Naming::Named && handle.is_none() {
-                *handle = Some(file.roll_back(&self.places, read_attachment, &mut self.warnings)?);
+                *handle = Some(file.create_unnamed(&self.places, read_attachment)?);
             }
             let realm = realm(file, &self.places.now(file.path()));
             share.offer(board, "file", &Loan::new(realm, handle.as_ref().map_or(-1, AsRawFd::as_raw_fd)))?;

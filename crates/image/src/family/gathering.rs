@@ -109,6 +109,11 @@ impl Family {
         if eldest.parent == Parent::Nobody && !self.tree.is_script { leave_behind(eldest.id, error) } else { error }
     }
 
+    pub fn tell_all(&self, order: &Order) {
+        // One that is gone needs no telling.
+        self.relatives.iter().for_each(|(_, channel)| drop(channel.send(order, &[])));
+    }
+
     /// The job stops: each relative exits once this process has, and never runs again.
     pub fn dismiss(&mut self) {
         for (_, channel) in self.relatives.drain(..) {

@@ -6,7 +6,7 @@
 mod badge;
 mod channel;
 mod gathering;
-pub(crate) mod procfs;
+pub mod procfs;
 pub(crate) mod relative;
 pub(crate) mod reunion;
 pub(crate) mod strangers;

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::{Deserialize, Serialize};
+use stillpoint_undo::record;
 
 use super::channel::Channel;
 use super::gathering::TIME_TO_FREEZE;
@@ -29,6 +30,8 @@ pub enum Order {
     LookAt(i32),
     /// Answered with a [`save::Part`].
     Save(Box<Task>),
+    /// The next interval of the undo log has begun. Not answered.
+    Record(Box<record::Config>),
     /// The job stops.
     Exit,
 }
@@ -79,6 +82,7 @@ fn obey(threads: &Threads, channel: Channel) -> io::Result<()> {
                 }
                 Err(error) => channel.send(&Err::<(), _>(error), &[])?,
             },
+            Order::Record(config) => record::configure(*config),
             Order::Exit => {
                 // The launcher may end all of a rank's processes once one has gone, and the leader has MPI to finalise.
                 let _ = channel.receive::<()>();

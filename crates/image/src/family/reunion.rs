@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use stillpoint_interpose::clocks::{self, Reading};
 use stillpoint_interpose::ids::{self, Identity};
 use stillpoint_interpose::{shield, spawn};
+use stillpoint_undo::record;
 
 use super::channel::Channel;
 use super::gathering::Family;
@@ -29,6 +30,7 @@ struct Bulletin {
     news: News,
     libraries: Vec<u8>,
     stop_signals: u64,
+    recording: Vec<u8>,
 }
 
 impl News {
@@ -53,10 +55,11 @@ impl News {
     pub(super) fn exchange_with_leader(arrival: Arrival) -> io::Result<()> {
         let channel = adopt(*arrival.channels.first().ok_or(io::ErrorKind::NotFound)?);
         channel.send(&Self { warnings: arrival.resumed.warnings, ..Self::of_this_process() }, &[])?;
-        let (Bulletin { news, libraries, stop_signals }, _) = channel.receive()?;
+        let (Bulletin { news, libraries, stop_signals, recording }, _) = channel.receive()?;
         news.take_in(&arrival.table);
         spawn::relocate(&libraries);
         shield::raise(stop_signals);
+        record::inherit(&recording);
         channel.send(&(), &[])?;
         channel.receive::<()>().map(drop)
     }
@@ -91,7 +94,12 @@ impl Family {
     /// Lets the relatives run, once all have taken the news in.
     pub fn spread(&mut self, news: News) -> Result<()> {
         news.take_in(&self.table);
-        let bulletin = Bulletin { news, libraries: spawn::whereabouts(), stop_signals: shield::signals() };
+        let bulletin = Bulletin {
+            news,
+            libraries: spawn::whereabouts(),
+            stop_signals: shield::signals(),
+            recording: record::bequest().into(),
+        };
         let channels = || self.relatives.iter().map(|(_, channel)| channel);
         channels().try_for_each(|channel| channel.send(&bulletin, &[])).map_err(lost)?;
         channels().try_for_each(|channel| channel.receive::<()>().map(drop)).map_err(lost)?;

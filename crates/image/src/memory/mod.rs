@@ -5,6 +5,7 @@ mod guards;
 pub mod huge_pages;
 pub mod mapping;
 pub mod maps;
+pub mod omitted;
 pub mod pages;
 pub mod reapply;
 mod settings;

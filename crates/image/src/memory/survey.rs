@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flags::{Flags, Inspector};
 use super::maps::{self, Mapping};
+use super::omitted;
 use super::pages::Selection;
 use super::settings::Settings;
 use super::shared::{self, View, is_private, is_system_file};
@@ -84,7 +85,9 @@ impl Survey {
             let (backing, selection) =
                 if is_private(mapping) { survey.private(mapping, guide) } else { shared::fate(mapping, &guide.views)? };
             survey.private_bytes += mapping.anonymous + mapping.swapped;
-            for range in parts {
+            let is_plain = is_private(mapping) && backing == Backing::Anonymous;
+            for (range, is_omitted) in parts.into_iter().flat_map(|part| omitted::divide(part, is_plain)) {
+                let selection = if is_omitted { Selection::Nothing } else { selection };
                 let skipped = (range.start - mapping.range.start) as u64;
                 let region = Region {
                     flags: inspector.flags(mapping, &range)?,

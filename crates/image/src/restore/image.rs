@@ -142,6 +142,7 @@ fn open_mapped(file: &MappedFile, folder: &Path, known: &mut kept::Known, warnin
     let original = Path::new(&file.path);
     let stamp = |opened: &File| opened.metadata().map(|status| Stamp::from(&status)).to_file("inspect", original);
     let Some(hash) = file.hash else {
+        let original = &crate::descriptors::relocation().now(original);
         let opened = File::open(original).to_file("open the mapped file", original)?;
         let Stamp { length, modified, .. } = stamp(&opened)?;
         if (length, modified) != (file.length, file.modified) {

@@ -13,19 +13,22 @@ pub mod vdso;
 use std::ffi::CString;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 
 use stillpoint_interpose::spawn;
+use stillpoint_undo::restore::Attic;
 
 use self::arrival::{Arrival, Message};
 use self::crew::{Commission, Crew};
 use self::image::Image;
 use self::reader::Reader;
-use crate::descriptors::{ReadAttachment, Rebuilding, Stream};
+use crate::descriptors::{Prospect, ReadAttachment, Rebuilding, Stream};
 use crate::error::{Attempt, Result};
 use crate::family::tree::Parent;
 use crate::family::{self, Channel, Listener, Script};
-use crate::format::{Backing, Index, kept_name};
+use crate::format::{Backing, Index, MappedFile, kept_name};
 use crate::memory::huge_pages;
+use crate::memory::shared::is_system_file;
 use crate::sharing::Board;
 use crate::{Resumed, Source, kept, signals, sys, system_v};
 
@@ -39,6 +42,36 @@ pub fn verify(source: &Source) -> Result<()> {
     })
 }
 
+/// A rank's checkpoint, for saying what a resume would do without loading it.
+pub struct Rehearsal(Index);
+
+impl Rehearsal {
+    pub fn of(source: &Source) -> Result<Self> {
+        verify(source)?;
+        Ok(Self(Index::read(&(source.data_file)(source.number), source.number, source.checksum)?.0))
+    }
+
+    pub fn check_files(&self, prospect: &Prospect) -> Result<()> {
+        Ok(self.0.descriptors.check(prospect)?)
+    }
+
+    pub fn changed_files(&self) -> Vec<PathBuf> {
+        changed_files(&self.0)
+    }
+}
+
+fn changed_files(index: &Index) -> Vec<PathBuf> {
+    let places = index.descriptors.places();
+    let changed = |file: &MappedFile| {
+        let path = Some(places.now(&file.path)).filter(|path| !is_system_file(path))?;
+        let now = kept::Stamp::from(&path.metadata().ok()?);
+        let is_same = (now.length, now.modified) == (file.length, file.modified)
+            || kept::open_checked(&path, file.length, file.hash?).is_ok();
+        (!is_same).then_some(path)
+    };
+    index.files.iter().filter_map(changed).collect()
+}
+
 /// Loads and checks the image, and changes nothing outside this process and its children. One can be staged at a time.
 /// The caller must be the main and only thread.
 pub fn stage(source: &Source) -> Result<Staged> {
@@ -48,12 +81,11 @@ pub fn stage(source: &Source) -> Result<Staged> {
     }
     let (mut crew, image) = Crew::muster(image)?;
     crew.await_staging()?;
-    image.index.descriptors.check()?;
     let rebuilding = image.index.descriptors.begin_rebuilding();
     Ok(Staged { image, crew, rebuilding, system_v: system_v::Rebuilding::default() })
 }
 
-/// The steps are `offer`, `borrow`, `roll_back` and `restore`. All ranks finish each before any takes the next.
+/// The steps are `check_files`, `offer`, `borrow`, `roll_back` and `restore`. All ranks finish each before any takes the next.
 pub struct Staged {
     image: Image,
     crew: Crew,
@@ -75,6 +107,16 @@ impl Staged {
         self.image.index.tree.is_script
     }
 
+    /// Whether the user's files allow a resume, once the undo log has done its part.
+    pub fn check_files(&self, prospect: &Prospect) -> Result<()> {
+        Ok(self.image.index.descriptors.check(prospect)?)
+    }
+
+    /// The program and those of its own libraries that are no longer what the checkpoint has a copy of.
+    pub fn changed_files(&self) -> Vec<PathBuf> {
+        changed_files(&self.image.index)
+    }
+
     /// Makes what other ranks share with this one.
     pub fn offer(&mut self, board: &mut dyn Board) -> Result<()> {
         let (_blocked, index) = (signals::Blocked::new(), &self.image.index);
@@ -93,10 +135,10 @@ impl Staged {
         self.system_v.borrow(&self.image.index.system_v, board)
     }
 
-    /// The first step that changes a file of the user's.
-    pub fn roll_back(&mut self) -> Result<()> {
+    /// Makes the temporary files again. The undo log has done its part.
+    pub fn roll_back(&mut self, attic: &Attic) -> Result<()> {
         let (_blocked, index) = (signals::Blocked::new(), &self.image.index);
-        self.image.with_attachments(|read| self.rebuilding.roll_back(&index.descriptors, read))?;
+        self.image.with_attachments(|read| self.rebuilding.roll_back(&index.descriptors, attic, read))?;
         self.system_v.fill(&index.system_v)
     }
 

@@ -43,7 +43,7 @@ impl Reader {
         for (&number, &end) in &contents.sources {
             let path = (source.data_file)(number);
             let unreadable = |error| Error::reading(&path, error);
-            let file = File::open(&path).map_err(unreadable)?;
+            let file = sys::open(&path).map_err(unreadable)?;
             if file.metadata().map_err(unreadable)?.len() < end {
                 return Err(Error::damaged(&path, "it is truncated"));
             }

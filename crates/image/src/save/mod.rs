@@ -19,6 +19,8 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Instant;
 
+use stillpoint_undo::record;
+
 use self::audit::Audit;
 pub use self::capture::Outcome;
 pub use self::part::{Part, Task, save_relative};
@@ -73,7 +75,7 @@ impl Frozen {
     /// Returns twice: now, and in each restored process.
     pub fn save(&mut self, mut stock: Stock, request: &SaveRequest) -> Result<Saved> {
         let _blocked = signals::Blocked::new();
-        let mut views = stock.divide(request.rank, request.host, request.rollback_limit)?.into_iter();
+        let mut views = stock.divide(request.rank, request.host, request.rollback_limit, request.fence)?.into_iter();
         let (open_files, copy_limit) = (stock.descriptors.open_files(), request.rollback_limit);
         let mut next_guide =
             || Guide { views: views.next().unwrap_or_default(), open_files: open_files.clone(), copy_limit };
@@ -108,6 +110,12 @@ impl Frozen {
         let (number, kept_files, warnings) = (request.number, request.kept_files.into(), self.family.warnings.clone());
         let audit = Audit::of(request);
         Ok(Saved::Writing(Writing { number, path, kept_files, index, relatives, warnings, audit, own }.into()))
+    }
+
+    /// Has every process of the family go on in another interval of the undo log.
+    pub fn record_under(&self, config: record::Config) {
+        self.family.tell_all(&Order::Record(config.clone().into()));
+        record::configure(config);
     }
 
     /// For a job that stops on what was saved: the relatives end with this process, and System V's objects go too.

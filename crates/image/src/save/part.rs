@@ -71,6 +71,7 @@ pub fn save_relative(threads: &Threads, task: &Task, exclude_memory: &[Range<usi
         mode: Mode::Foreground,
         compress: task.compress,
         rollback_limit: task.guide.copy_limit,
+        fence: &stillpoint_undo::Fence::default(),
         ranks_on_host: 1,
         rank: 0,
         host: &[],

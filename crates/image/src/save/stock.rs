@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stillpoint_interpose::ipc;
+use stillpoint_undo::Fence;
+use stillpoint_undo::record::Held;
 
 use crate::descriptors::{self, Borrowed, Census, Descriptors, FileView, Rules};
 use crate::error::{Attempt, Error, Result};
@@ -112,9 +115,9 @@ impl Stock {
         }
 
         let (censuses, mappings): (_, Vec<_>) = inventories.into_iter().map(|it| (it.census, it.mappings)).unzip();
-        let LeftOut { descriptors: left_out, directory, close_connections, .. } = *left_out;
+        let LeftOut { descriptors: left_out, directory, close_connections, kept_input, .. } = *left_out;
         let (mut descriptors, borrowed) =
-            descriptors::capture(censuses, family, &Rules { left_out, directory, close_connections })?;
+            descriptors::capture(censuses, family, &Rules { left_out, directory, close_connections, kept_input })?;
         let mut with_backing = |mapping: SharedMapping| {
             let SharedMapping { identity, may_write, ref path, ref span, .. } = mapping;
             let backing = match mapping.segment() {
@@ -134,17 +137,33 @@ impl Stock {
         Ok(Self { descriptors, system_v, borrowed, _attached: attached, mappings, processes })
     }
 
+    /// The files that the family can write without opening them again.
+    pub fn held(&self) -> Vec<Held> {
+        self.descriptors.held()
+    }
+
+    /// Saves what is at these paths too. Returns those at which there is nothing any more.
+    pub fn add_temporary<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) -> Result<Vec<PathBuf>> {
+        Ok(self.descriptors.add_temporary(paths)?)
+    }
+
     pub fn holdings(&self, rank: u32) -> Holdings {
         let (files, system_v) = (self.descriptors.holdings(), self.system_v.holdings());
         Holdings { rank, processes: self.processes.clone(), files, system_v }
     }
 
     /// Settles what this rank saves, and reads its state. Returns the views of each process.
-    pub(super) fn divide(&mut self, rank: u32, host: &[Holdings], rollback_limit: u64) -> Result<Vec<Vec<View>>> {
+    pub(super) fn divide(
+        &mut self,
+        rank: u32,
+        host: &[Holdings],
+        rollback_limit: u64,
+        fence: &Fence,
+    ) -> Result<Vec<Vec<View>>> {
         self.descriptors.divide(rank, &Vec::from_iter(host.iter().map(|it| (it.rank, &it.files[..]))));
         self.system_v.divide(rank, &Vec::from_iter(host.iter().map(|it| (it.rank, &it.system_v[..]))))?;
         self.refuse_strangers(host)?;
-        self.descriptors.record_contents(rollback_limit)?;
+        self.descriptors.record_contents(rollback_limit, fence)?;
         let mut view = |(mapping, backing): &(SharedMapping, Backing)| {
             let is_saved = match *backing {
                 Backing::Segment(index) => self.system_v.claim_contents(index, mapping.span.clone()),

@@ -34,7 +34,6 @@ impl Writing {
         let relatives_files: Vec<_> = self.relatives.iter().map(|part| part.add_files(&mut originals)).collect();
         index.files = kept::keep_all(&originals, &self.kept_files)?;
         warnings.extend(self.audit.check_files(&index.files, &originals)?);
-        index.descriptors.sync_files()?;
 
         let (own, lost_in_background) = Part::of(&mut self.own, path)?;
         for (mut part, files) in [(own, own_files)].into_iter().chain(self.relatives.drain(..).zip(relatives_files)) {

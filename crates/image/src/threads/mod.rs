@@ -1,7 +1,8 @@
 //! Freezes a process's threads, and brings them back in a restored process.
 //!
 //! A frozen thread waits in a signal handler, with all of its state on its own stack, so saving memory saves the thread.
-//! None is frozen inside our allocator, the vDSO, or a lock function that is halfway through its work.
+//! None is frozen inside our allocator, the vDSO, a lock function that is halfway through its work, or a call that
+//! changes a file.
 
 mod context;
 mod frame;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use stillpoint_interpose::ids;
+use stillpoint_undo::record;
 
 pub use self::frame::Layouts;
 pub use self::handler::{enter as enter_handler, take_over as take_over_signal};
@@ -43,14 +45,27 @@ static SAVED_THREADS: AtomicPtr<Parked> = AtomicPtr::new(std::ptr::null_mut());
 pub struct Threads {
     parked: Vec<&'static Parked>,
     arrivals: Arrivals,
+    pause: Option<record::Pause>,
 }
 
 impl Threads {
     pub fn freeze(skip: &[i32], is_foreign: fn(usize) -> bool, deadline: Instant) -> Result<Self> {
+        loop {
+            let stays_inside = || Error::Passing("a thread stays inside a call that changes a file".into());
+            let _gate = record::close_gate(deadline).ok_or_else(stays_inside)?;
+            let mut threads = Self::freeze_anywhere(skip, is_foreign, deadline)?;
+            if record::is_quiet() {
+                threads.pause = Some(record::Pause::begin());
+                return Ok(threads);
+            }
+        }
+    }
+
+    fn freeze_anywhere(skip: &[i32], is_foreign: fn(usize) -> bool, deadline: Instant) -> Result<Self> {
         Glibc::get();
         handler::install().to("handle the signal that stops threads")?;
         let arrivals = Arrivals::open().ok_or_else(|| Error::Refused("the threads are frozen already".into()))?;
-        let mut threads = Self { parked: Vec::new(), arrivals };
+        let mut threads = Self { parked: Vec::new(), arrivals, pause: None };
         let mut settled: BTreeSet<i32> = skip.iter().copied().chain([sys::thread_id()]).collect();
         // Only a running thread can start another, so a listing with nobody new in it is the last.
         loop {
@@ -178,6 +193,7 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
+        self.pause = None;
         let main = self.parked.iter().position(|thread| thread.is_main()).map(|index| self.parked.swap_remove(index));
         match main {
             Some(main) => main.release(parked::link(&self.parked)),

@@ -10,12 +10,15 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitOptions};
-use stillpoint_image::descriptors::{self, Answer, Census, Descriptors, Error, Family, Question, Rules};
+use stillpoint_image::descriptors::{self, Answer, Census, Descriptors, Error, Family, Prospect, Question, Rules};
+use stillpoint_undo::restore::Attic;
+use stillpoint_undo::{Fence, Time};
 
 pub struct Job {
     pub root: tempfile::TempDir,
     pub working: PathBuf,
     pub rollback_limit: u64,
+    pub prospect: Prospect,
     /// Sets up what a launcher hands down, in each process.
     pub launcher: fn(),
 }
@@ -42,10 +45,19 @@ impl Family for Alone {
     }
 }
 
-pub fn capture(left_out: &[RawFd], rollback_limit: u64) -> Result<Descriptors, Error> {
-    let rules = Rules { left_out, directory: "/nowhere".as_ref(), close_connections: false };
-    let (mut saved, _) = descriptors::capture(vec![Census::take(left_out)?], &Alone, &rules)?;
-    saved.record_contents(rollback_limit).map(|()| saved)
+fn fence() -> Fence {
+    Fence {
+        launch: "/nowhere".into(),
+        directory: "/nowhere".into(),
+        temporary: vec!["/tmp".into()],
+        ..Fence::default()
+    }
+}
+
+/// Before it is decided what is copied.
+pub fn census(left_out: &[RawFd]) -> Result<Descriptors, Error> {
+    let rules = Rules { left_out, directory: "/nowhere".as_ref(), close_connections: false, kept_input: None };
+    descriptors::capture(vec![Census::take(left_out)?], &Alone, &rules).map(|(saved, _)| saved)
 }
 
 impl Job {
@@ -54,7 +66,9 @@ impl Job {
         let root = tempfile::tempdir_in("/tmp").unwrap();
         let working = root.path().join("work: a\nb");
         fs::create_dir(&working).unwrap();
-        Self { root, working, rollback_limit: 1 << 20, launcher: || () }
+        // Every change counts as the job's own.
+        let prospect = Prospect { lives: vec![0..Time::MAX; 1], fence: fence(), ..Prospect::default() };
+        Self { root, working, prospect, rollback_limit: 1 << 20, launcher: || () }
     }
 
     pub fn limit(self, rollback_limit: u64) -> Self {
@@ -75,6 +89,15 @@ impl Job {
 
     pub fn append(&self, name: &str, text: &str) {
         File::options().append(true).open(self.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    pub fn attic(&self) -> Attic {
+        Attic { root: self.root.path().join("attic"), launch: self.working.clone() }
+    }
+
+    /// What a file held before a resume wrote it again.
+    pub fn overwritten(&self, name: &str) -> String {
+        fs::read_to_string(self.attic().root.join("overwritten").join(name)).unwrap()
     }
 
     /// The contents of each file whose name begins so.
@@ -101,12 +124,15 @@ impl Job {
 
     /// For use inside a process.
     pub fn checkpoint(&self) -> Verdict {
-        let saved = capture(&[], self.rollback_limit).map_err(|error| error.to_string())?;
+        self.store(census(&[]).map_err(|error| error.to_string())?)
+    }
+
+    pub fn store(&self, mut saved: Descriptors) -> Verdict {
+        saved.record_contents(self.rollback_limit, &fence()).map_err(|error| error.to_string())?;
         let mut copies = vec![Vec::new(); saved.attachments().len()];
         for (attachment, copy) in saved.attachments().iter().zip(&mut copies) {
             assert_eq!(attachment.open().unwrap().read_to_end(copy).unwrap() as u64, attachment.length);
         }
-        saved.sync_files().unwrap();
         fs::write(self.root.path().join("saved"), postcard::to_stdvec(&(&saved, copies)).unwrap()).unwrap();
         Ok(saved.warnings().join("\n"))
     }
@@ -126,9 +152,9 @@ impl Job {
         let mut read =
             |index: usize, sink: &mut dyn Write| copies[index].chunks(5000).try_for_each(|part| sink.write_all(part));
         let mut restore = || -> Result<Vec<String>, Error> {
-            saved.check()?;
+            saved.check(&self.prospect)?;
             let mut rebuilding = saved.begin_rebuilding();
-            rebuilding.roll_back(&saved, &mut read)?;
+            rebuilding.roll_back(&saved, &self.attic(), &mut read)?;
             rebuilding.open(&saved, &Alone.processes())?;
             let (supplies, warnings) = (rebuilding.own_supplies(&saved, &[])?, rebuilding.warnings.clone());
             Ok([warnings, saved.place(0, supplies, keep, environment, rebuilding.finish())?].concat())

@@ -30,7 +30,7 @@ fn sockets_by_their_address() {
 /// To the capture, an excluded end is as good as another process's.
 #[test]
 fn a_pipe_or_socket_whose_other_end_is_not_the_programs() {
-    let refusal = || capture(&[11], 0).map(|_| String::new()).map_err(|error| error.to_string());
+    let refusal = || census(&[11]).map(|_| String::new()).map_err(|error| error.to_string());
     quiet(Job::new().save(|| {
         pipe(10, 11);
         refused(refusal(), "descriptor 10 is a pipe to another process");

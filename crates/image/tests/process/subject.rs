@@ -5,7 +5,10 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
+use stillpoint_image::descriptors::Prospect;
 use stillpoint_image::{Compression, Error, LeftOut, Mode, Report, SaveRequest, Saved, Source, Staged};
+use stillpoint_undo::Fence;
+use stillpoint_undo::restore::Attic;
 
 pub const FOLDER: &str = "IMAGE_TEST_FOLDER";
 /// The program to run, as its distance from [`origin`].
@@ -33,8 +36,13 @@ extern "C" fn take_over() {
     let Some(folder) = env::var_os(FOLDER).map(PathBuf::from) else { return };
     if let Ok(number) = env::var(RESTORE) {
         let staged = with_source(&folder, number.parse().unwrap(), stillpoint_image::stage);
+        let attic = Attic { root: folder.join("attic"), launch: env::current_dir().unwrap() };
         let note = folder.into_os_string().into_encoded_bytes();
-        let restore = |mut staged: Staged| staged.roll_back().and_then(|()| staged.restore(note, &[], Vec::new()));
+        let restore = |mut staged: Staged| {
+            staged.check_files(&Prospect::default())?;
+            staged.roll_back(&attic)?;
+            staged.restore(note, &[], Vec::new())
+        };
         let Err(error) = staged.and_then(restore) else { unreachable!("there is no script") };
         eprintln!("{}: {error}", if error.is_damage() { "damage" } else { "refusal" });
         process::exit(2);
@@ -82,8 +90,14 @@ impl Options {
         let number = std::mem::replace(next, *next + 1);
         let mut frozen = stillpoint_image::freeze(&[], |_| false, Instant::now() + Duration::from_secs(20))?;
         frozen.freeze_family(&[], Instant::now() + Duration::from_secs(20))?;
-        let left_out =
-            LeftOut { memory: &[], shared_memory: &[], descriptors: &[], directory: folder, close_connections: false };
+        let left_out = LeftOut {
+            memory: &[],
+            shared_memory: &[],
+            descriptors: &[],
+            directory: folder,
+            close_connections: false,
+            kept_input: None,
+        };
         let stock = frozen.take_stock(&left_out)?;
         let saved = frozen.save(
             stock,
@@ -98,6 +112,7 @@ impl Options {
                 mode: self.mode,
                 compress: self.compress,
                 rollback_limit: 1 << 20,
+                fence: &Fence::default(),
                 ranks_on_host: self.ranks_on_host,
                 rank: 0,
                 host: &[],

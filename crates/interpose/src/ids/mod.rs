@@ -2,7 +2,7 @@
 
 mod executable;
 #[cfg(feature = "exports")]
-mod exports;
+pub(crate) mod exports;
 pub(crate) mod guarded;
 mod paths;
 #[cfg(any(feature = "exports", test))]

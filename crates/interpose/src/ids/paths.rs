@@ -112,8 +112,18 @@ pub fn parse_id(name: &[u8]) -> Option<i32> {
 /// # Safety
 /// `path` must be null or a C string.
 #[inline(always)]
-pub unsafe fn resolve<T>(folder: c_int, path: *const c_char, call: impl FnOnce(*const c_char, Place) -> T) -> T {
+pub unsafe fn resolve<T>(
+    folder: c_int,
+    path: *const c_char,
+    follows: bool,
+    call: impl FnOnce(*const c_char, Place) -> T,
+) -> T {
     let ids = Ids::current();
+    // SAFETY: the caller's promise.
+    let at = || (!path.is_null()).then(|| (folder, unsafe { CStr::from_ptr(path) }));
+    if let Some(moved) = stillpoint_undo::record::redirect(at, follows) {
+        return call(moved.as_ptr(), Place::Elsewhere);
+    }
     // SAFETY: the caller's promise.
     match (ids.is_resumed() && !path.is_null()).then(|| unsafe { start_of(ids, folder, CStr::from_ptr(path)) }) {
         None | Some((Place::Elsewhere, _)) => call(path, Place::Elsewhere),
@@ -174,7 +184,7 @@ pub fn followed(path: *const c_char, place: Place) -> *const c_char {
 /// `path` must be null or a C string.
 pub unsafe fn with_real_path<T>(path: *const c_char, call: impl FnOnce(*const c_char) -> T) -> T {
     // SAFETY: the caller's promise.
-    unsafe { resolve(libc::AT_FDCWD, path, |path, place| call(followed(path, place))) }
+    unsafe { resolve(libc::AT_FDCWD, path, true, |path, place| call(followed(path, place))) }
 }
 
 #[cfg(test)]

@@ -3,7 +3,10 @@
 //! It is a list of fields, each its length, a colon and its bytes. After them comes the caller's own entry for
 //! `LD_PRELOAD`, if there was one, which so ends as a C string and can go back into the environment as it lies.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
+
+use stillpoint_undo::record;
 
 use super::environment::{Entries, PRELOAD};
 use super::text::Writer;
@@ -23,10 +26,24 @@ pub fn write(out: &mut Writer, has_spawned: bool, given_length: usize, callers_p
     }
     let (runtime, settings) = if is_past_mpi_init { Default::default() } else { (RUNTIME.get(), SETTINGS.get()) };
     let paths = [LAUNCHED_RUNTIME.get(), runtime, CHILDRENS_LIBRARY.get()];
-    for field in paths.into_iter().chain([LAUNCH.get(), settings, ids::bequest(), clocks::bequest(), ipc::bequest()]) {
+    for field in paths.into_iter().chain([
+        LAUNCH.get(),
+        settings,
+        ids::bequest(),
+        clocks::bequest(),
+        ipc::bequest(),
+        record::bequest(),
+    ]) {
         out.put_number(field.len() as u64).put(b":").put(field);
     }
     out.put(callers_preload);
+}
+
+static RECORDING: OnceLock<&[u8]> = OnceLock::new();
+
+/// For the constructor. It allocates, and [`receive`] can run inside the program's `malloc`.
+pub fn take_up_recording() {
+    RECORDING.get().inspect(|bequest| record::inherit(bequest));
 }
 
 /// Takes up the state, and makes the environment what the caller of `exec` gave. Returns whether there was a carrier.
@@ -55,7 +72,7 @@ pub fn names_family(variables: &[u8], family: u64) -> bool {
     values.any(|value| Fields(value).number() == Some(family))
 }
 
-fn take_up(mut fields: Fields<'_>) -> Option<(u64, &[u8])> {
+fn take_up(mut fields: Fields<'static>) -> Option<(u64, &'static [u8])> {
     super::set_family(fields.number()?);
     HAS_SPAWNED.store(fields.number()? != 0, Relaxed);
     let is_past_mpi_init = fields.number()? != 0;
@@ -71,6 +88,7 @@ fn take_up(mut fields: Fields<'_>) -> Option<(u64, &[u8])> {
     ids::inherit(fields.bytes()?);
     clocks::inherit(fields.bytes()?);
     ipc::inherit(fields.bytes()?);
+    let _there_is_only_one_carrier = RECORDING.set(fields.bytes()?);
     Some((given_length, fields.0))
 }
 

@@ -180,6 +180,8 @@ macro_rules! spawners {
             // SAFETY: as for libc's.
             unsafe {
                 let spawn = next!($name: fn(*mut pid_t, Path, *const Actions, *const Attributes, Strings, Strings) -> c_int);
+                let _as_in_libc = crate::cancel::Disabled::new();
+                let _until_the_files_are_open = crate::files::before_spawn(actions);
                 ids::with_real_path(path, |$path| {
                     make_child(child, given, || $examine, |real, changed| {
                         let translated = with_real_group(attributes);

@@ -20,6 +20,7 @@ mod text;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::Release};
 
 pub use carrier::names_family;
+pub(crate) use carrier::take_up_recording;
 pub use program::sanitizer_of_library;
 use text::Text;
 

@@ -92,21 +92,25 @@ fn belongs_to_mpi(name: &[u8]) -> bool {
     [&b"mpi"[..], b"pmpi", b"ompi", b"stillpoint_runtime_"].into_iter().any(starts_with)
 }
 
+pub(crate) fn link_folders() -> [PathBuf; 2] {
+    let user = rustix::process::geteuid().as_raw();
+    ["/tmp", "/dev/shm"].map(|temporary| Path::new(temporary).join(format!("stillpoint-{user}")))
+}
+
 /// `folder`, or if `LD_PRELOAD` cannot hold that, a link to it among this user's temporary files on this host.
 fn preloadable_name(folder: &Path) -> Result<PathBuf> {
     if fits_in_preload(folder) {
         return Ok(folder.to_owned());
     }
     let user = rustix::process::geteuid().as_raw();
-    let link_in = |temporary: &str| {
-        let links = Path::new(temporary).join(format!("stillpoint-{user}"));
+    let link_in = |links: PathBuf| {
         DirBuilder::new().recursive(true).mode(0o700).create(&links).ok()?;
         fs::symlink_metadata(&links).ok().filter(|it| it.is_dir() && it.uid() == user && it.mode() & 0o022 == 0)?;
         let link = links.join(runtime_name(folder.as_os_str().as_bytes())).with_extension("");
         let made = std::os::unix::fs::symlink(folder, &link).map_err(|error| error.kind());
         (matches!(made, Ok(()) | Err(ErrorKind::AlreadyExists)) && fs::read_link(&link).ok()? == folder).then_some(link)
     };
-    ["/tmp", "/dev/shm"].into_iter().find_map(link_in).with_context(|| {
+    link_folders().into_iter().find_map(link_in).with_context(|| {
         format!("{} has a space, colon or $ in it, and no link to it can be made in /tmp", folder.display())
     })
 }

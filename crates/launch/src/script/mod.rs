@@ -90,6 +90,15 @@ pub fn stop_was_signalled() -> bool {
 }
 
 /// For rank 0, at its exit after `MPI_Finalize`. The job of a saved script is over only once the script is.
-pub fn finish_job(directory: &Directory) -> Result<(), stillpoint_directory::Error> {
-    standing().and_then(|_| ask::<()>(&Request::End)).map_or_else(|| directory.finish_job(), |_| Ok(()))
+pub fn finish_job(directory: &Directory) {
+    if standing().and_then(|_| ask::<()>(&Request::End)).is_none() {
+        record_end(directory);
+    }
+}
+
+fn record_end(directory: &Directory) {
+    match directory.finish_job() {
+        Ok(()) | Err(stillpoint_directory::Error::Gone(_)) => {}
+        Err(error) => tracing::warn!("the job has ended, but the same command would resume it: {error}"),
+    }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
-use stillpoint_directory::{Directory, Lock};
+use stillpoint_directory::{Directory, LaunchFolder, Lock};
 use stillpoint_image::family::{self, Channel, Listener, Script};
 use stillpoint_interpose::spawn;
 
@@ -35,6 +35,8 @@ pub(crate) struct Supervisor {
     held_back: Option<Signal>,
     mpi_since: Option<Instant>,
     has_program_ended: bool,
+    /// Once the job has begun.
+    history: Option<LaunchFolder>,
     _lock: Lock,
 }
 
@@ -71,16 +73,26 @@ impl Supervisor {
             held_back: None,
             mpi_since: None,
             has_program_ended: false,
+            history: None,
         })
     }
 
     /// Takes over a script whose MPI program has just been restored, with its `--stop-on` signals held back.
-    pub fn resumed(self, environment: Environment, program: i32) -> Self {
+    pub fn resumed(mut self, environment: Environment, program: i32) -> Self {
+        self.join_job();
         Self {
             environment: Some(environment),
             program: Pid::from_raw(program),
             mpi_since: Some(Instant::now()),
             ..self
+        }
+    }
+
+    fn join_job(&mut self) {
+        if let (None, Ok(Some(job))) = (&self.history, self.directory.job()) {
+            let folder = self.directory.job_folder(&job.id);
+            self.history = Some(folder.launch(folder.last_launch()));
+            self.directory = self.directory.clone().of_job(&job.id);
         }
     }
 
@@ -131,6 +143,7 @@ impl Supervisor {
             Request::Listen => {
                 self.program = Pid::from_raw(program);
                 self.mpi_since.get_or_insert_with(Instant::now);
+                self.join_job();
                 self.deliver();
             }
             Request::End => (self.program, self.has_program_ended) = (None, true),
@@ -169,13 +182,13 @@ impl Supervisor {
                 set_mask(&others);
                 libc::raise(signal);
             }
-        } else if self.has_program_ended
-            && let Err(error) = self.directory.finish_job()
-        {
-            tracing::warn!("the job has ended, but the same command would resume it: {error}");
+        } else if self.has_program_ended {
+            super::record_end(&self.directory);
         }
+        let status = status.exit_status().unwrap_or(libc::EXIT_FAILURE);
+        let _then_it_counts_as_killed = self.history.as_ref().map(|launch| launch.note_exit(self.place.rank, status));
         // SAFETY: nothing is buffered.
-        unsafe { libc::_exit(status.exit_status().unwrap_or(libc::EXIT_FAILURE)) }
+        unsafe { libc::_exit(status) }
     }
 }
 

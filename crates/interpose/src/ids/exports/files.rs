@@ -1,9 +1,9 @@
-//! The functions that take a path, which may lie under `/proc`.
+//! The functions that look at a path, which may lie under `/proc`, or in a folder from which the job's was copied.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::io::Write;
 
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_NOFOLLOW};
+use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 
 use super::calls::call;
 use super::from_libc;
@@ -13,7 +13,7 @@ use crate::ids::{self, again_if_resumed, executable, records};
 const CWD: usize = AT_FDCWD as usize;
 
 /// How a function reports a failure.
-trait Outcome: Copy {
+pub trait Outcome: Copy {
     fn has_failed(&self) -> bool;
 }
 
@@ -35,30 +35,37 @@ impl Outcome for *mut c_char {
     }
 }
 
-type Pointer = *mut c_char;
+pub type Pointer = *mut c_char;
 
 /// # Safety
 /// `path` must be null or a C string.
 #[inline(always)]
-unsafe fn at_place<T: Outcome>(folder: usize, path: usize, call: impl Fn(*const c_char, Place) -> T) -> T {
+unsafe fn at_place<T: Outcome>(
+    folder: usize,
+    path: usize,
+    follows: bool,
+    call: impl Fn(*const c_char, Place) -> T,
+) -> T {
     // Any other failure would only be repeated, and some, such as `EINTR`, must not be.
     // SAFETY: `errno` is this thread's.
     let has_missed = |result: &T| result.has_failed() && matches!(unsafe { *libc::__errno_location() }, libc::ENOENT);
     // SAFETY: the caller's promise.
-    again_if_resumed(|| unsafe { paths::resolve(folder as c_int, path as *const c_char, &call) }, has_missed)
+    again_if_resumed(|| unsafe { paths::resolve(folder as c_int, path as *const c_char, follows, &call) }, has_missed)
 }
 
 /// # Safety
 /// `path` must be null or a C string.
 #[inline(always)]
-unsafe fn at_path<T: Outcome>(folder: usize, path: usize, follows: bool, call: impl Fn(usize) -> T) -> T {
+pub unsafe fn at_path<T: Outcome>(folder: usize, path: usize, follows: bool, call: impl Fn(usize) -> T) -> T {
     let call = |path, place| call(if follows { paths::followed(path, place) } else { path } as usize);
     // SAFETY: the caller's promise.
-    unsafe { at_place(folder, path, call) }
+    unsafe { at_place(folder, path, follows, call) }
 }
 
 /// What a function that opens a file returns.
-trait Opened: Outcome {
+pub trait Opened: Outcome {
+    const IS_STREAM: bool = false;
+
     fn descriptor(self) -> c_int;
 }
 
@@ -75,6 +82,8 @@ impl Opened for isize {
 }
 
 impl Opened for Pointer {
+    const IS_STREAM: bool = true;
+
     fn descriptor(self) -> c_int {
         // SAFETY: libc has just returned the stream.
         unsafe { libc::fileno(self.cast()) }
@@ -84,7 +93,7 @@ impl Opened for Pointer {
 /// # Safety
 /// `path` must be null or a C string.
 #[inline(always)]
-unsafe fn open_path<T: Opened>(folder: usize, path: usize, follows: bool, open: impl Fn(usize) -> T) -> T {
+pub unsafe fn open_path<T: Opened>(folder: usize, path: usize, follows: bool, open: impl Fn(usize) -> T) -> T {
     let open = |path, place| {
         let file = open(if follows { paths::followed(path, place) } else { path } as usize);
         if place == Place::Record && !file.has_failed() {
@@ -93,7 +102,7 @@ unsafe fn open_path<T: Opened>(folder: usize, path: usize, follows: bool, open: 
         file
     };
     // SAFETY: the caller's promise.
-    unsafe { at_place(folder, path, open) }
+    unsafe { at_place(folder, path, follows, open) }
 }
 
 fn lacks(flags: usize, flag: c_int) -> bool {
@@ -102,31 +111,24 @@ fn lacks(flags: usize, flag: c_int) -> bool {
 
 /// Each line has the names, their arguments, the folder and the path among those, and whether a last link is followed.
 macro_rules! with_path {
-    ($way:ident: $($($name:ident)+: $arguments:tt -> $result:ty: $folder:ident / $path:ident, $follows:expr;)*) => {
-        $($(with_path!(@one $way $name $arguments $result, $folder, $path, $follows);)+)*
+    ($($($name:ident)+: $arguments:tt -> $result:ty: $folder:ident / $path:ident, $follows:expr;)*) => {
+        $($(with_path!(@one $name $arguments $result, $folder, $path, $follows);)+)*
     };
-    (@one $way:ident $name:ident ($($argument:ident),*) $result:ty, $folder:ident, $path:ident, $follows:expr) => {
+    (@one $name:ident ($($argument:ident),*) $result:ty, $folder:ident, $path:ident, $follows:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: usize),*) -> $result {
             // SAFETY: as for libc's.
             unsafe {
                 let next = next!($name: fn($(with_path!(@word $argument)),*) -> $result);
-                $way($folder, $path, $follows, |$path| next($($argument),*))
+                at_path($folder, $path, $follows, |$path| next($($argument),*))
             }
         }
     };
     (@word $argument:ident) => { usize };
 }
 
-with_path! { open_path:
-    open open64 __open __open64 __open_2 __open64_2: (path, flags, mode) -> c_int: CWD / path, lacks(flags, O_NOFOLLOW);
-    openat openat64 __openat_2 __openat64_2: (at, path, flags, mode) -> c_int: at / path, lacks(flags, O_NOFOLLOW);
-    fopen fopen64 setmntent: (path, mode) -> Pointer: CWD / path, true;
-    freopen freopen64: (path, mode, stream) -> Pointer: CWD / path, true;
-}
-
-with_path! { at_path:
-    creat creat64 truncate truncate64 chmod access eaccess euidaccess: (path, value) -> c_int: CWD / path, true;
+with_path! {
+    access eaccess euidaccess utime utimes: (path, value) -> c_int: CWD / path, true;
     stat stat64 statfs statfs64 statvfs statvfs64: (path, status) -> c_int: CWD / path, true;
     lstat lstat64: (path, status) -> c_int: CWD / path, false;
     __xstat __xstat64: (version, path, status) -> c_int: CWD / path, true;
@@ -134,9 +136,11 @@ with_path! { at_path:
     fstatat fstatat64 faccessat: (at, path, value, flags) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
     __fxstatat __fxstatat64: (version, at, path, status, flags) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
     statx: (at, path, flags, mask, status) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
-    linkat: (at, path, to_folder, to, flags) -> c_int: at / path, !lacks(flags, libc::AT_SYMLINK_FOLLOW);
+    utimensat: (at, path, times, flags) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
+    fchownat: (at, path, user, group, flags) -> c_int: at / path, lacks(flags, AT_SYMLINK_NOFOLLOW);
+    chown setxattr removexattr ftw ftw64: (path, a, b, c, d) -> c_int: CWD / path, true;
+    lchown lutimes lsetxattr lremovexattr nftw nftw64: (path, a, b, c, d) -> c_int: CWD / path, false;
     glob glob64: (path, flags, on_error, found) -> c_int: CWD / path, false;
-    chdir: (path) -> c_int: CWD / path, true;
     inotify_add_watch: (watcher, path, events) -> c_int: CWD / path, true;
     pathconf: (path, name) -> isize: CWD / path, true;
     getxattr listxattr: (path, a, b, c) -> isize: CWD / path, true;
@@ -151,7 +155,7 @@ with_path! { at_path:
 unsafe fn read_link(folder: usize, path: usize, buffer: usize, size: usize, read: impl Fn(usize) -> isize) -> isize {
     // SAFETY: the caller's promise. The kernel has accepted the buffer by the time that it is written to.
     unsafe {
-        at_place(folder, path, |path, place| {
+        at_place(folder, path, false, |path, place| {
             let length = read(path as usize);
             let is_stale = length > 0 && matches!(place, Place::OwnExecutable | Place::OwnProcess | Place::OwnThread);
             if !is_stale {
@@ -199,7 +203,7 @@ link_readers! {
 unsafe fn real_path(path: usize, buffer: Pointer, resolve: impl Fn(*const c_char) -> Pointer) -> Pointer {
     // SAFETY: the caller's promise.
     unsafe {
-        at_place(CWD, path, |path, place| {
+        at_place(CWD, path, true, |path, place| {
             let name = executable::name().filter(|_| place == Place::OwnExecutable);
             let result = resolve(name.map_or(path, CStr::as_ptr));
             let is_in_proc = || paths::is_in_proc(CStr::from_ptr(result).to_bytes());
@@ -253,13 +257,11 @@ unsafe extern "C-unwind" fn canonicalize_file_name(path: usize) -> Pointer {
 #[expect(non_upper_case_globals, reason = "they are named as in C")]
 pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> Option<isize> {
     use libc::*;
-    let [first, second, third, fourth, ..] = arguments;
+    let [first, _, third, fourth, ..] = arguments;
     let (folder, at, follows) = match number {
-        SYS_open => (CWD, 0, lacks(second, O_NOFOLLOW)),
-        SYS_stat | SYS_access | SYS_statfs | SYS_chdir | SYS_truncate | SYS_creat => (CWD, 0, true),
+        SYS_stat | SYS_access | SYS_statfs => (CWD, 0, true),
         SYS_lstat | SYS_readlink => (CWD, 0, false),
-        SYS_openat => (first, 1, lacks(third, O_NOFOLLOW)),
-        SYS_openat2 | SYS_faccessat => (first, 1, true),
+        SYS_faccessat => (first, 1, true),
         SYS_newfstatat | SYS_faccessat2 => (first, 1, lacks(fourth, AT_SYMLINK_NOFOLLOW)),
         SYS_statx => (first, 1, lacks(third, AT_SYMLINK_NOFOLLOW)),
         SYS_readlinkat => (first, 1, false),
@@ -276,7 +278,6 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> Option<isize> {
             SYS_readlink | SYS_readlinkat => {
                 read_link(folder, arguments[at], arguments[at + 1], arguments[at + 2], call)
             }
-            SYS_open | SYS_openat | SYS_openat2 => open_path(folder, arguments[at], follows, call),
             _ => at_path(folder, arguments[at], follows, call),
         })
     }

@@ -79,7 +79,7 @@ unsafe extern "C-unwind" fn scandirat(at: c_int, path: *const c_char, list: List
     // SAFETY: as for libc's, whose list and entries are from `malloc`.
     unsafe {
         let scan = next!(scandirat: fn(c_int, *const c_char, List, Filter, Order) -> c_int);
-        paths::resolve(at, path, |path, place| {
+        paths::resolve(at, path, true, |path, place| {
             if !place.lists_ids() {
                 return scan(at, path, list, keep, order);
             }

@@ -3,7 +3,7 @@
 mod calls;
 mod children;
 mod credentials;
-mod files;
+pub mod files;
 mod listing;
 mod processes;
 mod rereading;

@@ -1,6 +1,8 @@
-//! The functions by which a program reads a file of `/proc` once more, without opening it again.
+//! The functions that go back in a file. One of `/proc` is then read anew, and a stream may overwrite what is there.
 
 use std::ffi::c_int;
+
+use stillpoint_undo::record;
 
 use crate::ids::records;
 
@@ -36,6 +38,30 @@ rereaders! {
     lseek lseek64: (file, offset, whence), file as c_int, (offset, whence as c_int) == (0, libc::SEEK_SET);
     pread pread64: (file, buffer, length, offset), file as c_int, offset == 0;
     __pread_chk __pread64_chk: (file, buffer, length, offset, room), file as c_int, offset == 0;
-    fseek fseeko fseeko64: (stream, offset, whence), of_stream(stream), (offset, whence as c_int) == (0, libc::SEEK_SET);
-    rewind: (stream), of_stream(stream), true;
+}
+
+macro_rules! seekers {
+    ($($($name:ident)+: $arguments:tt, $stream:ident, $is_at_start:expr;)*) => {
+        $($(seekers!(@one $name $arguments, $stream, $is_at_start);)+)*
+    };
+    (@one $name:ident ($($argument:ident),*), $stream:ident, $is_at_start:expr) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($argument: usize),*) -> c_int {
+            if $is_at_start {
+                records::before_rereading(|| of_stream($stream));
+            }
+            // SAFETY: as for libc's.
+            unsafe {
+                let result = next!($name: fn($(rereaders!(@word $argument)),*) -> c_int)($($argument),*);
+                record::with_unseen_writes(|| (of_stream($stream), libc::ftello($stream as *mut libc::FILE) as u64));
+                result
+            }
+        }
+    };
+}
+
+seekers! {
+    fseek fseeko fseeko64: (stream, offset, whence), stream, (offset, whence as c_int) == (0, libc::SEEK_SET);
+    fsetpos fsetpos64: (stream, position), stream, false;
+    rewind: (stream), stream, true;
 }

@@ -1,15 +1,20 @@
 //! The settings of a launch. They travel as `STILLPOINT_*` variables, whether the user set those or
 //! gave options to `stillpoint run`, so each is parsed in one place.
 
-use std::ffi::{CString, OsStr};
+mod values;
+
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use stillpoint_directory::Keep;
 use stillpoint_image::{Compression, Mode};
 use tracing::level_filters::LevelFilter;
 
+use self::values::{checkpoint_number, flag, level, mode, paths, signal, size, time};
+pub use self::values::{join_paths, keep};
 use crate::Environment;
 
 /// A setting as the user sees it.
@@ -38,15 +43,25 @@ macro_rules! settings {
 
 settings! {
     DIR "dir" Some("DIR"), Some("stillpoint.ckpt"), "Where checkpoints live";
-    INTERVAL "interval" Some("TIME"), None, "Checkpoint every TIME (such as 250ms, 90s or 3h50m) and go on";
+    INTERVAL "interval" Some("TIME"), None, "Checkpoint every TIME (such as 90s, 3h50m or 3:50:00) and go on";
     STOP_AFTER "stop-after" Some("TIME"), None, "Checkpoint and exit with status 75, TIME after MPI is up in this launch";
     STOP_ON "stop-on" Some("SIGNALS"), None, "Checkpoint and exit when any rank gets one of these signals (USR1,TERM)";
-    KEEP "keep" Some("N"), Some("2"), "Complete checkpoints to keep";
+    KEEP "keep" Some("N[,PERIOD[/REACH]]"), Some("2"), "Keep the newest N checkpoints, and one of each PERIOD as far back as REACH (2,6h/7d)";
     KVDB "kvdb" Some("URL"), None, "A Redis or Valkey server (redis://HOST:PORT), for a job on several hosts";
     MPI "mpi" Some("mpich|openmpi"), None, "The program's MPI ABI, where neither its ELF file nor the launcher shows it";
     FRESH "fresh" None, None, "Discard an unfinished job in DIR and start over";
+    ONCE "once" None, None, "If the job in DIR has finished, say how and run nothing; exit with 0 only if every rank did";
+    FROM "from" Some("N"), None, "Resume checkpoint N, and discard the later ones";
+    DRY_RUN "dry-run" None, None, "Show what this launch would do, and change nothing; it needs no launcher";
+    ANY_INPUT "any-input" None, None, "Resume although standard input differs from the job's; the saved input goes on";
+    OUTPUT "output" Some("PATTERN"), None, "Send each rank's output to a file that is rolled back; %r is the rank, %s is out or err";
+    UNDO "undo" Some("PATH"), None, "Undo changes under PATH too, besides the launch folder and temporary ones; can be repeated";
+    NO_UNDO "no-undo" Some("PATH"), None, "Leave PATH and all under it as it is at a resume; can be repeated";
+    FORCE_UNDO "force-undo" None, None, "Undo files even if others have changed them since; what that takes away is kept";
+    UNDO_UNSAVED "undo-unsaved" None, None, "If this job died before its first checkpoint, first undo its files to its start";
+    UNDO_LIMIT "undo-limit" Some("SIZE"), Some("1GiB"), "The old contents that a rank may keep between two checkpoints";
     DRAIN_TIMEOUT "drain-timeout" Some("TIME"), Some("2m"), "Give up a checkpoint if the ranks have not all stopped by then";
-    ROLLBACK_LIMIT "rollback-limit" Some("SIZE"), Some("64MiB"), "Copy open files up to this size, to roll them back at a resume";
+    ROLLBACK_LIMIT "rollback-limit" Some("SIZE"), Some("64MiB"), "Copy files up to this size whole; of larger ones, keep the overwritten blocks";
     WRITE "write" Some("auto|foreground|background"), Some("auto"), "Whether the program waits while its memory is written";
     COMPRESS "compress" None, None, "Compress memory even where that is slower than writing it";
     SAVE_SCRIPT "save-script" None, None, "If PROGRAM is a script, save it too, so that it runs once from its start to its end";
@@ -54,19 +69,34 @@ settings! {
     LOG "log" Some("LEVEL"), Some("info"), "What to say on stderr: off, error, warn, info, debug or trace";
 }
 
-/// The flags that the runtime of a job in format 1 does not know, and so would ignore.
-const SINCE_FORMAT_2: [Setting; 2] = [SAVE_SCRIPT, CLOSE_CONNECTIONS];
+/// What the runtime of a job in format 1 does not know, and so would ignore.
+const SINCE_FORMAT_2: [Setting; 8] =
+    [SAVE_SCRIPT, CLOSE_CONNECTIONS, FROM, OUTPUT, UNDO, NO_UNDO, FORCE_UNDO, UNDO_LIMIT];
 
 /// An unfinished job runs under the runtime that began it, which reads only the settings of its own format.
-pub fn require_known_to(format: u32, environment: &Environment) -> Result<()> {
-    for setting in SINCE_FORMAT_2.iter().filter(|_| format < 2) {
-        ensure!(
-            setting.parse(environment, flag)? != Some(true),
-            "--{} ({}) is newer than the release that began this job, under which the job runs to its end; resume \
+pub fn translate_for(format: u32, environment: &mut Environment) -> Result<()> {
+    if format >= 2 {
+        return Ok(());
+    }
+    let thins = !KEEP.parse_or_default(environment, keep)?.older.is_empty();
+    let is_given = |setting: &&Setting| match setting.value {
+        None => setting.parse(environment, flag).is_ok_and(|flag| flag == Some(true)),
+        Some(_) => setting.text(environment) != setting.default.map(OsStr::new),
+    };
+    if let Some(setting) = SINCE_FORMAT_2.iter().find(is_given).or(thins.then_some(&KEEP)) {
+        bail!(
+            "--{} ({}){} is newer than the release that began this job, under which the job runs to its end; resume \
              without it, or pass --fresh to start over",
             setting.option,
-            setting.variable
+            setting.variable,
+            if setting.option == KEEP.option { " with a period" } else { "" },
         );
+    }
+    environment.set(ROLLBACK_LIMIT.variable, ROLLBACK_LIMIT.parse_or_default(environment, size)?.to_string());
+    for setting in [INTERVAL, STOP_AFTER, DRAIN_TIMEOUT] {
+        if let Some(time) = setting.parse(environment, time)? {
+            environment.set(setting.variable, humantime::format_duration(time).to_string());
+        }
     }
     Ok(())
 }
@@ -98,11 +128,21 @@ pub struct Settings {
     pub stop_after: Option<Duration>,
     /// Signal numbers.
     pub stop_on: Vec<i32>,
-    pub keep: u32,
+    pub keep: Keep,
     /// A Redis URL. Past the launch it holds no password.
     pub kvdb: Option<String>,
     pub mpi: Option<Abi>,
     pub fresh: bool,
+    pub once: bool,
+    pub from: Option<u64>,
+    pub dry_run: bool,
+    pub any_input: bool,
+    pub output: Option<OsString>,
+    pub undo: Vec<PathBuf>,
+    pub no_undo: Vec<PathBuf>,
+    pub force_undo: bool,
+    pub undo_unsaved: bool,
+    pub undo_limit: u64,
     pub drain_timeout: Duration,
     pub rollback_limit: u64,
     pub write: Mode,
@@ -118,16 +158,27 @@ impl Settings {
     }
 
     pub fn read(environment: &Environment) -> Result<Self> {
-        Ok(Self {
+        let is_set = |setting: Setting| setting.parse(environment, flag).map(|flag| flag.unwrap_or(false));
+        let settings = Self {
             dir: DIR.text(environment).unwrap_or_default().into(),
             interval: INTERVAL.parse(environment, time)?,
             stop_after: STOP_AFTER.parse(environment, time)?,
             stop_on: STOP_ON.parse(environment, |list| list.split(',').map(signal).collect())?.unwrap_or_default(),
-            keep: KEEP.parse_or_default(environment, count)?,
+            keep: KEEP.parse_or_default(environment, keep)?,
             // Not through `parse`, whose message would repeat a password.
             kvdb: KVDB.text(environment).map(|url| url.to_string_lossy().into_owned()),
             mpi: MPI.parse(environment, Abi::parse)?,
-            fresh: FRESH.parse(environment, flag)?.unwrap_or(false),
+            fresh: is_set(FRESH)?,
+            once: is_set(ONCE)?,
+            from: FROM.parse(environment, checkpoint_number)?,
+            dry_run: is_set(DRY_RUN)?,
+            any_input: is_set(ANY_INPUT)?,
+            output: OUTPUT.text(environment).map(Into::into),
+            undo: UNDO.text(environment).map(paths).unwrap_or_default(),
+            no_undo: NO_UNDO.text(environment).map(paths).unwrap_or_default(),
+            force_undo: is_set(FORCE_UNDO)?,
+            undo_unsaved: is_set(UNDO_UNSAVED)?,
+            undo_limit: UNDO_LIMIT.parse_or_default(environment, size)?,
             drain_timeout: DRAIN_TIMEOUT.parse_or_default(environment, time)?,
             rollback_limit: ROLLBACK_LIMIT.parse_or_default(environment, size)?,
             write: WRITE.parse_or_default(environment, mode)?,
@@ -136,10 +187,15 @@ impl Settings {
                 Some(true) => Compression::Always,
                 Some(false) => Compression::Never,
             },
-            save_script: SAVE_SCRIPT.parse(environment, flag)?.unwrap_or(false),
-            close_connections: CLOSE_CONNECTIONS.parse(environment, flag)?.unwrap_or(false),
+            save_script: is_set(SAVE_SCRIPT)?,
+            close_connections: is_set(CLOSE_CONNECTIONS)?,
             log: LOG.parse_or_default(environment, level)?,
-        })
+        };
+        ensure!(
+            !settings.fresh || settings.from.is_none(),
+            "--fresh discards the job that --from would resume; pass one"
+        );
+        Ok(settings)
     }
 }
 
@@ -160,78 +216,6 @@ impl Setting {
     }
 }
 
-fn time(text: &str) -> Result<Duration> {
-    const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
-    let time =
-        humantime::parse_duration(text).ok().context("expected a time with units, such as 250ms, 90s or 3h50m")?;
-    ensure!(!time.is_zero() && time <= YEAR, "expected more than zero and at most a year");
-    Ok(time)
-}
-
-fn count(text: &str) -> Result<u32> {
-    text.parse().ok().filter(|&count| count > 0).context("expected a whole number, 1 or more")
-}
-
-fn size(text: &str) -> Result<u64> {
-    const EXPECTED: &str = "expected a size such as 0, 500KiB, 64MiB or 2GiB";
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit: u64 = match unit.trim_start().to_ascii_lowercase().as_str() {
-        "" | "b" => 1,
-        "k" | "kib" => 1 << 10,
-        "m" | "mib" => 1 << 20,
-        "g" | "gib" => 1 << 30,
-        "t" | "tib" => 1 << 40,
-        "kb" => 1_000,
-        "mb" => 1_000_000,
-        "gb" => 1_000_000_000,
-        "tb" => 1_000_000_000_000,
-        _ => bail!(EXPECTED),
-    };
-    digits.parse().ok().and_then(|number| unit.checked_mul(number)).context(EXPECTED)
-}
-
-fn flag(text: &str) -> Result<bool> {
-    match text {
-        "1" | "true" | "yes" => Ok(true),
-        "0" | "false" | "no" => Ok(false),
-        _ => bail!("expected 1 or 0"),
-    }
-}
-
-fn mode(text: &str) -> Result<Mode> {
-    match text {
-        "auto" => Ok(Mode::Auto),
-        "foreground" => Ok(Mode::Foreground),
-        "background" => Ok(Mode::Background),
-        _ => bail!("expected auto, foreground or background"),
-    }
-}
-
-fn level(text: &str) -> Result<LevelFilter> {
-    text.parse().ok().context("expected off, error, warn, info, debug or trace")
-}
-
-/// The signals that a scheduler or a person sends. The others cannot be caught or report a fault.
-const SIGNALS: [(&str, i32); 10] = [
-    ("HUP", libc::SIGHUP),
-    ("INT", libc::SIGINT),
-    ("QUIT", libc::SIGQUIT),
-    ("USR1", libc::SIGUSR1),
-    ("USR2", libc::SIGUSR2),
-    ("ALRM", libc::SIGALRM),
-    ("TERM", libc::SIGTERM),
-    ("TSTP", libc::SIGTSTP),
-    ("URG", libc::SIGURG),
-    ("XCPU", libc::SIGXCPU),
-];
-
-fn signal(text: &str) -> Result<i32> {
-    let text = text.trim().to_ascii_uppercase();
-    let wanted = text.strip_prefix("SIG").unwrap_or(&text);
-    let found = SIGNALS.iter().find(|(name, number)| wanted == *name || wanted.parse() == Ok(*number));
-    found.map(|&(_, number)| number).with_context(|| format!("expected some of {}", SIGNALS.map(|s| s.0).join(",")))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -245,7 +229,7 @@ mod tests {
     #[test]
     fn defaults_hold_without_variables_and_with_empty_ones() {
         let settings = read("STILLPOINT_KEEP", "").unwrap();
-        assert_eq!((settings.dir.to_str(), settings.keep), (Some("stillpoint.ckpt"), 2));
+        assert_eq!((settings.dir.to_str(), settings.keep), (Some("stillpoint.ckpt"), 2.into()));
         assert_eq!((settings.interval, settings.fresh, settings.rollback_limit), (None, false, 64 << 20));
     }
 
@@ -255,7 +239,34 @@ mod tests {
         assert_eq!(read("STILLPOINT_STOP_ON", "usr1,SIGTERM,2").unwrap().stop_on, [10, 15, 2]);
         assert_eq!(read("STILLPOINT_ROLLBACK_LIMIT", "2GiB").unwrap().rollback_limit, 2 << 30);
         assert_eq!(read("STILLPOINT_ROLLBACK_LIMIT", "0").unwrap().rollback_limit, 0);
+        assert_eq!(read("STILLPOINT_UNDO_LIMIT", "1.5G").unwrap().undo_limit, 3 << 29);
+        assert_eq!(read("STILLPOINT_INTERVAL", "2H").unwrap().interval, Some(Duration::from_secs(7200)));
         assert_eq!(read("STILLPOINT_COMPRESS", "0").unwrap().compress, Compression::Never);
+    }
+
+    #[test]
+    fn times_are_read_as_slurm_does() {
+        for (text, seconds) in
+            [("3:50:00", 13_800), ("1-12:00:00", 129_600), ("2-0", 172_800), ("0-1:30", 5400), ("100:00:00", 360_000)]
+        {
+            assert_eq!(time(text).unwrap(), Duration::from_secs(seconds), "{text}");
+        }
+    }
+
+    #[test]
+    fn any_path_survives_a_list() {
+        let given = ["a:b", "back\\slash\\", "/plain"].map(OsString::from);
+        assert_eq!(paths(&join_paths(given.iter())), given.map(PathBuf::from));
+    }
+
+    #[test]
+    fn format_1_gets_times_in_its_own_words_and_no_thinning() {
+        let mut environment = Environment::default();
+        environment.set(INTERVAL.variable, "3:50:00");
+        translate_for(1, &mut environment).unwrap();
+        assert_eq!(environment.get(INTERVAL.variable).unwrap(), "3h 50m");
+        environment.set(KEEP.variable, "2,1h");
+        assert!(translate_for(1, &mut environment).unwrap_err().to_string().contains("--keep"));
     }
 
     #[test]
@@ -263,6 +274,14 @@ mod tests {
         let cases = [
             (INTERVAL, "30"),
             (INTERVAL, "0s"),
+            (INTERVAL, "10M"),
+            (INTERVAL, "1h10M5s"),
+            (STOP_AFTER, "3:50"),
+            (STOP_AFTER, "1:2:3:4"),
+            (STOP_AFTER, "-1:00:00"),
+            (KEEP, "2,"),
+            (KEEP, "2,6h/7"),
+            (FROM, "last"),
             (STOP_AFTER, "500000000000years"),
             (STOP_ON, "KILL"),
             (STOP_ON, "USR1,"),

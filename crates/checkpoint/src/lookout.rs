@@ -1,0 +1,47 @@
+//! What rank 0 looks at once a second: whether the directory is still the job's, and what the undo log cannot cover.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use stillpoint_directory::{BEAT, Error};
+use stillpoint_launch::Launch;
+use stillpoint_undo::record;
+
+pub struct Lookout {
+    pub next: Instant,
+    /// That of the last look.
+    interval: u64,
+    told: BTreeSet<String>,
+    has_told_of_loss: bool,
+}
+
+fn present_interval() -> u64 {
+    record::config().map_or(0, |config| config.interval)
+}
+
+impl Lookout {
+    pub fn new() -> Self {
+        Self {
+            next: Instant::now() + BEAT,
+            interval: present_interval(),
+            told: BTreeSet::new(),
+            has_told_of_loss: false,
+        }
+    }
+
+    pub fn look(&mut self, launch: &Launch) {
+        self.next = Instant::now() + BEAT;
+        if let Err(gone @ Error::Gone(_)) = launch.directory.require_own() {
+            if !std::mem::replace(&mut self.has_told_of_loss, true) {
+                tracing::warn!("{gone}");
+            }
+            return;
+        }
+        let _the_witness_beats_too = launch.history.beat(false);
+        for interval in BTreeSet::from([std::mem::replace(&mut self.interval, present_interval()), self.interval]) {
+            for notice in launch.job.log().new_notices(interval, &mut self.told) {
+                tracing::warn!("{}", notice.while_running());
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The history of a job: each launch, how long it was alive, and how it ended.
+//!
+//! ```text
+//! launches/N/record         rank 0's account
+//! launches/N/alive@HOST     when a process of the launch was first and last seen there
+//! launches/N/exit-R         the status of a rank that has exited after MPI_Init
+//! ```
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stillpoint_undo::{Time, boot_id, host_name, is_local};
+
+use crate::JobFolder;
+use crate::disk::{self, Draft};
+use crate::error::{During, Error};
+use crate::record::{self, Record};
+
+/// How often a host shows that the job is alive.
+pub const BEAT: Duration = Duration::from_secs(1);
+/// How long a job may have outlived its last beat.
+const MARGIN: Time = 2_500_000_000;
+/// The same after a power cut, which can take the last beats from a local disk.
+const MARGIN_AFTER_POWER_CUT: Time = 120_000_000_000;
+/// Each beat overwrites the last, and needs no new space.
+const BEAT_BYTES: usize = 160;
+
+#[derive(Clone, Debug)]
+pub struct LaunchFolder(pub PathBuf);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LaunchRecord {
+    pub began_ms: u64,
+    pub host: String,
+    pub batch_job: Option<String>,
+    /// The checkpoint that it resumed, and when that was taken.
+    pub from: Option<(u64, u64)>,
+    pub checkpoints: u64,
+    /// When the last of them was taken.
+    pub saved_ms: Option<u64>,
+    /// What they cost the program.
+    pub lost_us: u64,
+    pub has_stopped: bool,
+    /// The last checkpoint, if it failed, and why.
+    pub failure: Option<(u64, String)>,
+}
+
+impl Record for LaunchRecord {
+    const KIND: &'static str = "launch";
+}
+
+/// Times are the file system's own, like those of the files that they are compared with.
+#[derive(Serialize, Deserialize)]
+struct Beat {
+    first: Time,
+    last: Time,
+    has_ended: bool,
+    boot: String,
+}
+
+impl LaunchFolder {
+    fn beat_path(&self) -> PathBuf {
+        self.0.join(format!("alive@{}", host_name()))
+    }
+
+    /// Makes the file in which this host beats.
+    pub fn note_host(&self) -> Result<(), Error> {
+        // The witness may have looked for the folder before another host made it.
+        self.0.parent().into_iter().for_each(stillpoint_undo::refresh);
+        let path = self.beat_path();
+        match File::options().write(true).create_new(true).mode(0o600).open(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+            created => created.and_then(|_| self.beat(false)).during("write", &path),
+        }
+    }
+
+    /// It makes no file, so that it is in nobody's way once the job has ended.
+    pub fn beat(&self, has_ended: bool) -> std::io::Result<()> {
+        let file = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(self.beat_path())?;
+        let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+        rustix::fs::futimens(&file, &rustix::fs::Timestamps { last_access: now, last_modification: now })?;
+        let last = file.metadata().map(|status| status.mtime() * 1_000_000_000 + status.mtime_nsec())?;
+        let first = read_beat(&file).map_or(last, |beat| beat.first);
+        let text = serde_json::to_string(&Beat { first, last, has_ended, boot: boot_id() })?;
+        file.write_all_at(format!("{text:BEAT_BYTES$}").as_bytes(), 0)
+    }
+
+    /// One for each host, and `None` for one that cannot be read.
+    fn beats(&self) -> Vec<Option<Beat>> {
+        let names = disk::names(&self.0).unwrap_or_default();
+        let names = names.iter().filter(|name| name.as_encoded_bytes().starts_with(b"alive@"));
+        names.map(|name| read_beat(&disk::open(&self.0.join(name)).ok()?)).collect()
+    }
+
+    /// Whether each host saw the launch end.
+    pub fn has_ended_in_sight(&self) -> bool {
+        let beats = self.beats();
+        !beats.is_empty() && beats.iter().all(|beat| beat.as_ref().is_some_and(|beat| beat.has_ended))
+    }
+
+    /// When a host last saw it alive.
+    pub fn last_seen(&self) -> Option<Time> {
+        self.beats().iter().flatten().map(|beat| beat.last).max()
+    }
+
+    /// All the time in which it may have changed a file. It has no end if a host's beats are unknown.
+    fn life(&self) -> Range<Time> {
+        let (beats, is_local, boot) = (self.beats(), is_local(&self.0), boot_id());
+        let end_of = |beat: &Option<Beat>| match beat {
+            None => Time::MAX,
+            Some(beat) if beat.has_ended && is_local => beat.last + 1,
+            Some(beat) if is_local && beat.boot != boot => beat.last.saturating_add(MARGIN_AFTER_POWER_CUT),
+            Some(beat) => beat.last.saturating_add(MARGIN),
+        };
+        let began = self.record().map(|record| record.began_ms as Time * 1_000_000);
+        let first = beats.iter().flatten().map(|beat| beat.first).chain(began).min().unwrap_or(0);
+        first.saturating_sub(MARGIN)..beats.iter().map(end_of).max().unwrap_or(Time::MAX)
+    }
+
+    pub fn record(&self) -> Option<LaunchRecord> {
+        record::read(&self.0.join("record")).ok()
+    }
+
+    /// It is not synced: each reader can do without it.
+    pub fn write_record(&self, record: &LaunchRecord) -> Result<(), Error> {
+        Draft::write(&self.0.join("record"), &record::encode(record))?.replace()
+    }
+
+    /// A job that cannot write its history runs on.
+    pub fn update_record(&self, change: impl FnOnce(&mut LaunchRecord)) {
+        let mut record = self.record().unwrap_or_default();
+        change(&mut record);
+        let _ = self.write_record(&record);
+    }
+
+    pub fn note_exit(&self, rank: u32, status: i32) -> Result<(), Error> {
+        Draft::write(&self.0.join(format!("exit-{rank}")), status.to_string().as_bytes())?.replace()
+    }
+
+    /// `None` for a rank that was killed, or still runs.
+    pub fn exits(&self, ranks: u32) -> Vec<Option<i32>> {
+        (0..ranks).map(|rank| disk::read_text(&self.0.join(format!("exit-{rank}"))).ok()?.parse().ok()).collect()
+    }
+}
+
+fn read_beat(file: &File) -> Option<Beat> {
+    let mut text = [0; BEAT_BYTES];
+    file.read_exact_at(&mut text, 0).ok()?;
+    serde_json::from_slice(&text).ok()
+}
+
+impl JobFolder {
+    fn launches_path(&self) -> PathBuf {
+        self.0.join("launches")
+    }
+
+    pub fn launch(&self, number: u32) -> LaunchFolder {
+        LaunchFolder(self.launches_path().join(number.to_string()))
+    }
+
+    /// 0 for a job in format 1.
+    pub fn last_launch(&self) -> u32 {
+        let names = disk::names(&self.launches_path()).unwrap_or_default();
+        names.iter().filter_map(|name| name.to_str()?.parse().ok()).max().unwrap_or(0)
+    }
+
+    pub fn launches(&self) -> Vec<LaunchFolder> {
+        (1..=self.last_launch()).map(|number| self.launch(number)).filter(|launch| launch.0.is_dir()).collect()
+    }
+
+    /// For a resume that goes ahead. It lasts through a power cut, or the undo's own changes would pass for a stranger's.
+    pub fn begin_launch(&self, number: u32, record: &LaunchRecord) -> Result<(), Error> {
+        let launch = self.launch(number);
+        disk::make_directory(&launch.0)?;
+        launch.write_record(record)?;
+        disk::sync(&self.launches_path())
+    }
+
+    /// When the job may have been changing files.
+    pub fn lives(&self) -> Vec<Range<Time>> {
+        let mut lives = Vec::from_iter(self.launches().iter().map(LaunchFolder::life));
+        for later in 1..lives.len() {
+            // Two launches never run at once.
+            if lives[later - 1].end == Time::MAX && lives[later].start > 0 {
+                lives[later - 1].end = lives[later].start + MARGIN;
+            }
+        }
+        lives
+    }
+
+    /// When the job with this folder was last seen alive.
+    pub fn last_seen(path: &Path) -> Option<Time> {
+        let folder = Self(path.to_owned());
+        folder.launch(folder.last_launch()).last_seen()
+    }
+
+    /// Whether its first launch has begun and has not been seen to end.
+    pub(crate) fn is_starting(&self) -> bool {
+        let launch = self.launch(1);
+        launch.0.is_dir() && !launch.has_ended_in_sight() && launch.life().end > stillpoint_undo::now() - 4 * MARGIN
+    }
+}
