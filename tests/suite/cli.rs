@@ -95,7 +95,7 @@ fn an_unusable_directory_or_program_is_refused_at_the_start() {
     expect_refusal(run(&["/sbin/ldconfig", "-V"]), "statically linked");
     let secret = expect_refusal(run(&["--kvdb", "rediss://:hunter2@127.0.0.1", "steps"]), "--kvdb");
     assert!(!secret.stderr.contains("hunter2"), "{secret}");
-    for (mode, reason) in [(0o770, "chmod go-w"), (0o500, "cannot write to")] {
+    for (mode, reason) in [(0o707, "chmod go-w"), (0o500, "cannot write to")] {
         fs::set_permissions(job.checkpoints(), Permissions::from_mode(mode)).unwrap();
         expect_refusal(run(&["steps"]), reason);
     }

@@ -44,6 +44,18 @@ fn soak_ranks_swap_hosts_over_verbs() {
 }
 
 #[test]
+#[ignore]
+fn soak_files_on_nfs_are_put_back() {
+    in_cluster(&TWINS, "undo/habits.F90", &["crash.sh", "nfs"], 2400).expect_stdout("passed: the folder");
+}
+
+#[test]
+#[ignore]
+fn soak_files_are_put_back_after_power_cuts() {
+    in_cluster(&["--hosts", "1"], "undo/habits.F90", &["crash.sh", "power"], 2400).expect_stdout("passed: the folder");
+}
+
+#[test]
 fn bad_arguments_are_refused_before_a_boot() {
     for (arguments, reason) in [
         (&["--hosts", "3", ".", "true"][..], "--hosts takes 1 or 2"),
