@@ -14,9 +14,10 @@ use harness::Mpi;
 
 type Part = fn(&Mpi);
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("calls", running::calls),
     ("libc", running::libc),
+    ("files", running::files),
     ("jobs", running::whole_jobs),
     ("small", checkpointing::small),
     ("large", checkpointing::large),

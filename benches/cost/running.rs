@@ -68,14 +68,34 @@ pub fn libc(mpi: &Mpi) {
     let job = Job::new(mpi.clone(), "../benches/cost/libc.c").ranks(1).launcher_options(["--bind-to", "core"]);
     let launches: Vec<[Outcome; 3]> = (0..LAUNCHES).map(|_| native_fresh_and_resumed(&job)).collect();
     header(&["Call", "Native, ns", "More with Stillpoint, ns", "Ratio", "More after a resume, ns", "Ratio"]);
-    for (name, _) in launches[0][0].stdout.lines().filter_map(|line| line.split_once('\t')) {
+    for (name, native, ours) in by_line(&launches) {
+        let [fresh, resumed] =
+            ours.map(|ours| format!("{} | {:.2}", ours.beyond(&native).show(1), ours.over(&native).median()));
+        println!("| {name} | {:.1} | {fresh} | {resumed} |", native.median());
+    }
+}
+
+pub fn files(mpi: &Mpi) {
+    let new_job = || Job::new(mpi.clone(), "../benches/cost/files.c").ranks(1).launcher_options(["--bind-to", "core"]);
+    // All stay until the end, since ext4 is slow to use the inodes of removed files again.
+    let jobs = Vec::from_iter((0..LAUNCHES).map(|_| new_job()));
+    jobs.iter().for_each(|job| _ = timed(job.command("mkdir").args(["old-0", "old-1", "old-2"])));
+    let launches = Vec::from_iter(jobs.iter().map(native_fresh_and_resumed));
+    header(&["Loop", "Native, ms", "Ratio", "Ratio after a resume"]);
+    for (name, native, ours) in by_line(&launches) {
+        let [fresh, resumed] = ours.map(|ours| ours.over(&native).show(2));
+        println!("| {name} | {:.0} | {fresh} | {resumed} |", native.median());
+    }
+}
+
+/// For programs that print a name and a number on each line: the native samples, then the fresh and the resumed.
+fn by_line(launches: &[[Outcome; 3]]) -> impl Iterator<Item = (&str, Samples, [Samples; 2])> {
+    launches[0][0].stdout.lines().filter_map(|line| line.split_once('\t')).map(|(name, _)| {
         let [native, fresh, resumed]: [Samples; 3] = std::array::from_fn(|way| {
             launches.iter().map(|launch| number_after(&format!("{name}\t"), &launch[way].stdout)).collect()
         });
-        let [fresh, resumed] = [fresh, resumed]
-            .map(|ours| format!("{} | {:.2}", ours.beyond(&native).show(1), ours.over(&native).median()));
-        println!("| {name} | {:.1} | {fresh} | {resumed} |", native.median());
-    }
+        (name, native, [fresh, resumed])
+    })
 }
 
 pub fn whole_jobs(mpi: &Mpi) {
