@@ -30,11 +30,7 @@ int main(void) {
     char folder[] = "run-XXXXXX";
     TIME("Open, append and close, 200,000 times", 200000, put("log", O_APPEND));
     CHECK(mkdtemp(folder));
-    TIME("Make 10,000 small files in a new folder", 10000, (sprintf(path, "%s/%d", folder, i), put(path, O_TRUNC)));
-    /* The benchmark has made one for each launch. */
-    char old[] = "old-0";
-    for (sprintf(path, "%s/0", old); access(path, F_OK) == 0; sprintf(path, "%s/0", old)) old[4]++;
-    TIME("Make 10,000 small files in an older one", 10000, (sprintf(path, "%s/%d", old, i), put(path, O_TRUNC)));
+    TIME("Make 10,000 small files", 10000, (sprintf(path, "%s/%d", folder, i), put(path, O_TRUNC)));
     TIME("Replace one file by renaming, 2,000 times", 2000, replace());
     return finish();
 }

@@ -79,7 +79,6 @@ pub fn files(mpi: &Mpi) {
     let new_job = || Job::new(mpi.clone(), "../benches/cost/files.c").ranks(1).launcher_options(["--bind-to", "core"]);
     // All stay until the end, since ext4 is slow to use the inodes of removed files again.
     let jobs = Vec::from_iter((0..LAUNCHES).map(|_| new_job()));
-    jobs.iter().for_each(|job| _ = timed(job.command("mkdir").args(["old-0", "old-1", "old-2"])));
     let launches = Vec::from_iter(jobs.iter().map(native_fresh_and_resumed));
     header(&["Loop", "Native, ms", "Ratio", "Ratio after a resume"]);
     for (name, native, ours) in by_line(&launches) {

@@ -264,3 +264,14 @@ fn a_fresh_start_that_fails_early_leaves_the_output_alone() {
     job.run(&["--fresh"]).expect_status(0);
     assert_eq!(shell(&job, "ls; cat 1.out"), "0.out\n1.out\nstillpoint.ckpt\n1 says 1\n1 warns 1\n");
 }
+
+#[test]
+fn an_old_file_is_not_taken_for_one_of_many_new_ones() {
+    let many = "sh:rm before; for i in $(seq 200); do true > new$i; done; rm after; echo > before; echo > after";
+    let job = job(Mpi::mpich(), &["hold:a", "sh:cat before after >> seen", many, "hold:b"]);
+    shell(&job, "echo 1 > before; echo 2 > after");
+    crash(&job, &["a", "b"]);
+    resume(&job, &[]);
+    assert_eq!(job.read("seen"), "1\n2\n");
+    assert_eq!(shell(&job, "ls stillpoint.ckpt/undone/*/removed | grep -c new"), "200\n");
+}

@@ -18,6 +18,7 @@ mod renames;
 mod resolve;
 mod section;
 mod state;
+mod survey;
 
 use std::ffi::{CStr, CString, OsString};
 use std::os::fd::RawFd;

@@ -9,6 +9,7 @@ use rustix::io::Errno;
 
 use super::apart::apart;
 use super::resolve::{self, Resolver};
+use super::survey::Surveys;
 use super::{At, Change, Config, Creates, Harm, marks};
 use crate::claim::{Before, Claim, Key, Location};
 use crate::disk::{self, Identity, Status};
@@ -20,7 +21,6 @@ use crate::{Notice, Zone};
 const MOST_NOTICES: usize = 16;
 /// What is forgotten beyond this is only looked up again.
 const MOST_KNOWN: usize = 1 << 16;
-const MOST_CREATED: usize = 64;
 
 pub struct Recorder {
     pub config: Config,
@@ -40,8 +40,7 @@ pub struct Recorder {
     pub saved_blocks: BTreeSet<(Key, u64)>,
     pub synced_creations: usize,
     pub listed: BTreeSet<Key>,
-    /// The first few paths that were absent when the interval began.
-    pub created: BTreeSet<Key>,
+    pub surveys: Surveys,
     pub noticed: BTreeSet<Key>,
     pub read: BTreeSet<Key>,
 }
@@ -97,7 +96,7 @@ impl Recorder {
             saved_blocks: BTreeSet::new(),
             synced_creations: 0,
             listed: BTreeSet::new(),
-            created: BTreeSet::new(),
+            surveys: Surveys::default(),
             noticed: BTreeSet::new(),
             read: BTreeSet::new(),
             config,
@@ -277,13 +276,9 @@ impl Recorder {
             return Ok(());
         }
         let touch = Touch { location: target.location.clone(), zone: target.zone, is_made };
-        // Whatever others have claimed in a folder that is new, it was absent too.
-        let is_in_new_folder = || self.is_in_bulk() && self.created.contains(&target.location.parent().key());
-        let is_new = known.is_none()
-            && ((target.status.is_none() && is_in_new_folder()) || !self.interval.claim_path(target.key).exists());
-        if is_new && target.status.is_none() && self.created.len() < MOST_CREATED {
-            self.created.insert(target.key);
-        }
+        let is_creation = known.is_none() && target.status.is_none();
+        let is_new = (is_creation && self.surveys.was_absent(&self.interval, &target.location, target.key))
+            || (known.is_none() && !self.interval.claim_path(target.key).exists());
         if is_new && target.status.is_none() && self.takes_in_bulk() {
             self.add_creation(&touch)?;
         } else {
