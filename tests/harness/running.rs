@@ -102,6 +102,19 @@ impl<'job> Running<'job> {
         outcome
     }
 
+    /// Once a rank was killed at any moment. Open MPI's launcher can hang if that was while it connected.
+    #[track_caller]
+    pub fn wait_after_kill(mut self) -> Outcome {
+        let mut last_seen = Instant::now();
+        self.poll("the end", |running| {
+            if !running.rank_pids().is_empty() {
+                last_seen = Instant::now();
+            }
+            (last_seen.elapsed() > Duration::from_secs(5)).then(|| running.child.kill())
+        });
+        self.finish()
+    }
+
     #[track_caller]
     pub(super) fn finish(&mut self) -> Outcome {
         self.poll("the end", |_| None::<()>);

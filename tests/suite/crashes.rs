@@ -31,10 +31,8 @@ fn survive_kills(new_job: impl Fn() -> Job, tidy: &str, kills: u32) {
                 running.poll("a change", |_| has_changed(&job, resumed).then_some(()));
             }
             std::thread::sleep(longest.mul_f64(random.f64()));
-            while !running.has_ended() {
-                running.signal_all_processes(Signal::KILL);
-            }
-            let outcome = running.wait();
+            running.signal_all_processes(Signal::KILL);
+            let outcome = running.wait_after_kill();
             (done, undos) = (done + u32::from(outcome.status != 0), undos + outcome.stderr.matches("put back").count());
             assert!(
                 !["cannot", "failed:", "differ", "not undone"].iter().any(|it| complains(&outcome, it)),
