@@ -13,12 +13,10 @@ use super::environment::own_strings;
 
 /// What `system` returns if there is no shell.
 const EXITED_WITH_127: c_int = 127 << 8;
-const CANCEL_DISABLE: c_int = 1;
 
 unsafe extern "C-unwind" {
     /// A thread may be cancelled inside it.
     fn waitpid(child: pid_t, status: *mut c_int, options: c_int) -> pid_t;
-    fn pthread_setcancelstate(state: c_int, former: *mut c_int) -> c_int;
     fn fwide(stream: *mut FILE, mode: c_int) -> c_int;
 }
 
@@ -60,14 +58,8 @@ fn wait_for(child: pid_t) -> c_int {
 }
 
 fn wait_uncancelled(child: pid_t) -> c_int {
-    let mut state = 0;
-    // SAFETY: changes only this thread's state, and puts it back.
-    unsafe {
-        pthread_setcancelstate(CANCEL_DISABLE, &raw mut state);
-        let status = wait_for(child);
-        pthread_setcancelstate(state, null_mut());
-        status
-    }
+    let _uncancelled = crate::cancel::Disabled::new();
+    wait_for(child)
 }
 
 const TERMINAL_SIGNALS: [c_int; 2] = [libc::SIGINT, libc::SIGQUIT];
@@ -189,12 +181,11 @@ fn free_entry() -> Option<&'static Piped> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn popen(line: *const c_char, mode: *const c_char) -> *mut FILE {
-    let mut state = 0;
-    // SAFETY: as for libc's, which is no point of cancellation, although `close` is.
+    // libc's is no point of cancellation, although `close` is.
+    let _uncancelled = crate::cancel::Disabled::new();
+    // SAFETY: as for libc's.
     unsafe {
-        pthread_setcancelstate(CANCEL_DISABLE, &raw mut state);
         let stream = open_piped(line, CStr::from_ptr(mode).to_bytes());
-        pthread_setcancelstate(state, null_mut());
         stream.inspect_err(|&error| set_errno(error)).unwrap_or(null_mut())
     }
 }
