@@ -1,6 +1,7 @@
-//! What differs between the two binary interfaces: constants, the width of handles, and the status.
+//! What differs between the binary interfaces: constants, the width of handles, and the status.
 
 pub use generated::*;
+use stillpoint_launch::Abi;
 
 #[allow(dead_code, reason = "mpi.h predefines more than the library names")]
 mod generated {
@@ -12,50 +13,52 @@ pub type Word = usize;
 
 #[cfg(feature = "mpich")]
 mod particular {
+    pub const ABI: super::Abi = super::Abi::Mpich;
     pub type RawHandle = u32;
     /// A predefined handle is a number, the same in the program and in the engine.
-    pub type Predefined = u32;
-    pub const SONAMES: &[&str] = &["libmpich.so.12", "libmpi.so.12"];
+    pub type Predefined = RawHandle;
 
     #[repr(C)]
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy, Default, PartialEq)]
     pub struct Status {
-        pub(super) low_bytes: u32,
-        pub(super) cancelled: u32,
+        pub(super) private: [u32; 2],
         pub source: i32,
         pub tag: i32,
         pub error: i32,
-    }
-
-    impl Status {
-        /// The lowest bit of `cancelled` is the flag; the others continue the count.
-        pub fn bytes(&self) -> usize {
-            self.low_bytes as usize | (self.cancelled as usize >> 1) << 32
-        }
     }
 }
 
 #[cfg(feature = "openmpi")]
 mod particular {
+    pub const ABI: super::Abi = super::Abi::OpenMpi;
     pub type RawHandle = usize;
     /// A predefined handle is the address of this symbol, of which the program and the engine have one each.
     pub type Predefined = &'static std::ffi::CStr;
-    pub const SONAMES: &[&str] = &["libmpi.so.40"];
 
-    #[repr(C)]
-    #[derive(Clone, Copy, Default)]
+    #[repr(C, align(8))]
+    #[derive(Clone, Copy, Default, PartialEq)]
     pub struct Status {
         pub source: i32,
         pub tag: i32,
         pub error: i32,
-        pub(super) cancelled: u32,
-        pub(super) bytes: usize,
+        pub(super) private: [u32; 3],
     }
+}
 
-    impl Status {
-        pub fn bytes(&self) -> usize {
-            self.bytes
-        }
+#[cfg(feature = "standard")]
+mod particular {
+    pub const ABI: super::Abi = super::Abi::Standard;
+    pub type RawHandle = usize;
+    /// A predefined handle is a small number, the same in the program and in the engine.
+    pub type Predefined = RawHandle;
+
+    #[repr(C)]
+    #[derive(Clone, Copy, Default, PartialEq)]
+    pub struct Status {
+        pub source: i32,
+        pub tag: i32,
+        pub error: i32,
+        pub(super) private: [u32; 5],
     }
 }
 
@@ -69,10 +72,6 @@ impl Status {
 
     pub fn from_nobody() -> Self {
         Self { source: PROC_NULL, ..Self::empty() }
-    }
-
-    pub fn is_cancelled(&self) -> bool {
-        self.cancelled & 1 != 0
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a launch does last in MPI, whether the job ends or stops.
 
 use crate::abi;
-use crate::engine::real;
+use crate::engine::{real, vendor};
 use crate::error::Result;
 use crate::job::{JOB, service_tag};
 use crate::messaging::control;
@@ -21,7 +21,7 @@ pub fn last_communication() -> Result<()> {
 /// all pairs at its start anyway.
 fn exchange() -> Result<()> {
     let (rank, size) = (JOB.rank.get().0 as i32, JOB.size.get() as i32);
-    if JOB.host.borrow().len() == size as usize || !is_mpich_on_ucx()? {
+    if JOB.host.borrow().len() == size as usize || !vendor::is_mpich_on_ucx() {
         return Ok(());
     }
     let (byte, tag, service) = (Datatype::byte(), service_tag::FAREWELL, JOB.service.get());
@@ -29,10 +29,4 @@ fn exchange() -> Result<()> {
         let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
         real::Sendrecv(0, 0, byte, to, tag, 0, 0, byte, from, tag, service, abi::STATUS_IGNORE)
     })
-}
-
-fn is_mpich_on_ucx() -> Result<bool> {
-    let mut version = [0u8; abi::MAX_LIBRARY_VERSION_STRING as usize];
-    real::Get_library_version(&mut version, &mut 0i32)?;
-    Ok(String::from_utf8_lossy(&version).contains("ch4:ucx"))
 }

@@ -7,11 +7,11 @@ use crate::gate;
 use crate::job::JOB;
 use crate::messaging::{control, orphans, synchronous};
 use crate::virtual_id::comm::{duplicate, free_in_engine, return_errors};
-use crate::virtual_id::{self, Comm, Info, Kind, Members};
+use crate::virtual_id::{self, Comm, Datatype, Info, Kind, Members};
 use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use stillpoint_launch::{Environment, Place};
+use stillpoint_launch::{Abi, Environment, Place};
 use stillpoint_protocol::WorldRank;
 
 /// The process that finalised the engine, or 0. A child of `fork` has a copy of the engine, and must leave it alone.
@@ -28,7 +28,7 @@ pub fn load() {
     LOADED.call_once(|| {
         crate::preconditions::require_for_start();
         stillpoint_launch::lead_family();
-        if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries()) {
+        if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries(), false) {
             stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
         }
         virtual_id::load();
@@ -67,7 +67,7 @@ pub fn leave() -> Result<()> {
 fn begin(level: i32) -> Result<()> {
     // The checkpoint thread takes turns with the program's. Open MPI allows that at every level, and takes needless
     // locks at all but the lowest.
-    JOB.engine_level.set(if cfg!(feature = "mpich") { level.max(abi::THREAD_SERIALIZED) } else { level });
+    JOB.engine_level.set(if abi::ABI == Abi::OpenMpi { level } else { level.max(abi::THREAD_SERIALIZED) });
     if let Err(reason) = initialize_engine() {
         stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
     }
@@ -89,6 +89,8 @@ pub(super) fn initialize_engine() -> std::result::Result<(), String> {
     if provided < level {
         return Err(format!("the MPI library offers thread level {provided}, and this job needs {level}"));
     }
+    let world = Comm::table().engine_predefined(abi::comm::COMM_WORLD);
+    engine::vendor::check_standard_abi(world, Datatype::table().engine_predefined(abi::datatype::BYTE))?;
     RUNNING_IN.store(std::process::id(), SeqCst);
     let saved = (JOB.rank.get(), JOB.size.get());
     roll_call

@@ -117,7 +117,7 @@ impl Mpi for Runtime {
     }
 
     fn resume(&mut self, environment: &[CString]) -> std::result::Result<Placement, String> {
-        engine::boot(environment)?;
+        engine::boot(environment, true)?;
         virtual_id::bind();
         life::initialize_engine()?;
         rebuild::everything(&self.drain.freed)?;

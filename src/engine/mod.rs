@@ -2,7 +2,9 @@
 
 mod library;
 pub mod real;
+pub mod vendor;
 
+#[cfg(not(feature = "standard"))]
 pub use library::program_symbol;
 
 use crate::abi::{self, Handle, Real, Word};
@@ -14,12 +16,17 @@ use std::ffi::{CStr, CString};
 static HOST_PROGRAM: &[u8] = include_bytes!(env!("STILLPOINT_ENGINE_HOST"));
 
 /// Starts a new engine with its library loaded and not yet initialised.
-pub fn boot(environment: &[CString]) -> Result<(), String> {
-    let libraries = library::candidates(environment);
+pub fn boot(environment: &[CString], is_resume: bool) -> Result<(), String> {
+    if !is_resume {
+        library::check_idle()?;
+    }
+    let libraries = library::candidates(environment, is_resume);
     let boot = stillpoint_engine::Boot { host_program: HOST_PROGRAM, libraries: &libraries, environment };
-    stillpoint_engine::boot(&boot).map_err(|error| format!("cannot start the MPI library: {error}"))?;
-    real::resolve();
-    Ok(())
+    let identified = stillpoint_engine::boot(&boot).map_err(|error| error.to_string()).and_then(|()| {
+        real::resolve();
+        vendor::identify()
+    });
+    identified.map_err(|cause| format!("cannot start the MPI library: {cause}"))
 }
 
 pub fn symbol(name: &CStr) -> Option<Word> {

@@ -69,7 +69,7 @@ impl Batch {
                 let request = Request::find(handle).ok()?;
                 if request.plain_receipts()? != 0 {
                     (receipts, last_receive) = (receipts + 1, Some(request.engine.get()));
-                } else if cfg!(feature = "mpich")
+                } else if !crate::engine::vendor::is_open_mpi()
                     && length > MOST_OF_ANY_KIND
                     && !matches!(request.work, Work::Send { .. })
                 {

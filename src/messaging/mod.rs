@@ -27,7 +27,7 @@ use stillpoint_protocol::WorldRank;
 macro_rules! counted {
     ($count:expr, $ordinary:ident | $large:ident ($($argument:expr),*)) => {
         match i32::try_from($count) {
-            #[cfg(feature = "mpich")]
+            #[cfg(not(feature = "openmpi"))]
             Err(_) => real::$large($($argument),*),
             _ => real::$ordinary($($argument),*),
         }

@@ -16,9 +16,10 @@ pub struct Callback {
 pub enum Convention {
     C,
     /// Takes Fortran's numbers for handles.
-    #[cfg_attr(feature = "mpich", expect(dead_code, reason = "MPICH's handles are those numbers"))]
+    #[cfg_attr(not(feature = "openmpi"), expect(dead_code, reason = "their handles are those numbers"))]
     Fortran,
     /// Reached through a bridge in the C++ bindings.
+    #[cfg_attr(feature = "standard", expect(dead_code, reason = "it has no such bindings"))]
     Cxx(Word),
     /// MPICH 5's bindings pass values, and a state that `destructor` frees.
     #[cfg_attr(feature = "openmpi", expect(dead_code, reason = "an extension of MPICH's"))]

@@ -25,8 +25,8 @@ impl Kind for Errhandler {
             return Some(Self::Program(Rc::new(Callback::new(throw, super::callback::Convention::C))));
         }
         // MPICH's C++ bindings throw when they see that an error was returned under their handler.
-        let returns = [abi::errhandler::ERRORS_RETURN, abi::errhandler::ERRORS_THROW_EXCEPTIONS];
-        Some(if returns.contains(&position) { Self::Return } else { Self::Fatal })
+        let ends = [abi::errhandler::ERRORS_ARE_FATAL, abi::errhandler::ERRORS_ABORT];
+        Some(if ends.contains(&position) { Self::Fatal } else { Self::Return })
     }
 }
 

@@ -9,7 +9,7 @@ use crate::abi::{Handle, Word};
 #[inline]
 pub fn to_fortran<T: Kind>(handle: Handle) -> i32 {
     match u32::try_from(handle.word()) {
-        Ok(ours) if cfg!(feature = "mpich") || ours >> 30 == 3 => ours as i32,
+        Ok(ours) if !cfg!(feature = "openmpi") || ours >> 30 == 3 => ours as i32,
         _ => predefined::<T>().iter().position(|&known| known == handle).map_or(-1, |number| number as i32),
     }
 }
@@ -20,8 +20,8 @@ pub fn from_fortran<T: Kind>(number: i32) -> Handle {
     known.copied().unwrap_or(Handle::from_word(number as u32 as Word))
 }
 
-/// MPICH's handles are the same numbers in both languages.
-#[cfg(feature = "mpich")]
+/// Other handles than Open MPI's are the same numbers in both languages.
+#[cfg(not(feature = "openmpi"))]
 #[expect(clippy::extra_unused_type_parameters, reason = "Open MPI's depends on the kind")]
 fn predefined<T>() -> &'static [Handle] {
     &[]

@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
-/// The program's functions for a keyval. Null is MPICH's way to do nothing.
+/// The program's functions for a keyval. Null does nothing.
 #[derive(Clone, Copy)]
 pub struct Callbacks {
     pub copy: Word,
@@ -49,7 +49,7 @@ struct Registration {
 
 static KEYVALS: Gated<RefCell<BTreeMap<i32, Registration>>> = Gated(RefCell::new(BTreeMap::new()));
 const INVALID_KEYVAL: Error = Error::new(abi::ERR_KEYVAL);
-/// Above the predefined keyvals of Open MPI, and below those of MPICH.
+/// Above the predefined keyvals of Open MPI and the standard, and below those of MPICH.
 const FIRST_KEYVAL: i32 = 1024;
 
 impl Keyval {
@@ -77,6 +77,7 @@ impl Keyval {
 
     pub fn delete<T: Kind>(&self, object: Handle, value: &Value) -> Result<()> {
         let (Callbacks { delete, state, style, .. }, id) = (self.callbacks.get(), self.id as Word);
+        #[cfg_attr(feature = "standard", expect(unused_variables, reason = "it has no Fortran callbacks"))]
         let (for_c, for_fortran) = (value.for_c(), value.for_fortran() as Word);
         call_program(|| match style {
             _ if delete == 0 => 0,
@@ -94,7 +95,12 @@ impl Keyval {
 
     pub fn copy<T: Kind>(&self, object: Handle, value: &Value) -> Result<Option<Value>> {
         let (Callbacks { copy, state, style, .. }, id) = (self.callbacks.get(), self.id as Word);
+        #[cfg_attr(feature = "standard", expect(unused_variables, reason = "it has no Fortran callbacks"))]
         let (for_c, for_fortran) = (value.for_c(), value.for_fortran() as Word);
+        #[cfg(feature = "standard")]
+        if copy == abi::COMM_DUP_FN as Word {
+            return Ok(Some(value.clone()));
+        }
         let (mut copied, mut is_wanted): (Word, i32) = (0, 0);
         let (out, flag) = (place(&mut copied), place(&mut is_wanted));
         call_program(|| match style {

@@ -18,6 +18,7 @@ pub mod message;
 pub mod op;
 pub mod request;
 mod session;
+mod status;
 mod table;
 pub mod topology;
 pub mod window;

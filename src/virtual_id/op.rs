@@ -67,6 +67,7 @@ impl Op {
         self.user.as_ref().inspect(|user| user.thread_pointer.set(Thread::current().thread_pointer)).is_some()
     }
 
+    #[cfg(not(feature = "standard"))]
     pub fn set_convention(&self, convention: Convention) {
         self.user.iter().for_each(|user| user.callback.convention.set(convention));
     }
@@ -84,7 +85,7 @@ impl Op {
 impl UserOp {
     fn make(&self) -> Result<Real> {
         let (mut engine, thunk) = (Real::default(), thunks as extern "C" fn() as Word + self.thunk * THUNK_SIZE);
-        #[cfg(feature = "mpich")]
+        #[cfg(not(feature = "openmpi"))]
         if self.large {
             return real::Op_create_c(thunk, i32::from(self.commutes), &mut engine).map(|()| engine);
         }

@@ -225,12 +225,12 @@ impl<T: Kind> Table<T> {
     }
 }
 
-#[cfg(feature = "mpich")]
+#[cfg(not(feature = "openmpi"))]
 fn program_handle(value: &Predefined) -> Option<Handle> {
     Some(Handle(*value))
 }
 
-#[cfg(feature = "mpich")]
+#[cfg(not(feature = "openmpi"))]
 fn engine_handle(value: &Predefined) -> Real {
     Real(*value)
 }

@@ -143,10 +143,10 @@ impl Weights {
     }
 }
 
-#[cfg(feature = "openmpi")]
+#[cfg(not(feature = "mpich"))]
 impl Weights {
     fn in_program(self) -> Word {
-        [2, 3][self as usize]
+        [abi::UNWEIGHTED, abi::WEIGHTS_EMPTY][self as usize] as Word
     }
 
     fn in_engine(self) -> Word {

@@ -13,8 +13,7 @@ use stillpoint_protocol::WorldRank;
 /// An address and a size.
 type Attachment = Cell<Option<(Word, i64)>>;
 
-/// `MPI_BUFFER_AUTOMATIC`.
-const AUTOMATIC: Word = -2isize as Word;
+const AUTOMATIC: Word = abi::BUFFER_AUTOMATIC as Word;
 
 static OF_PROCESS: Gated<Attachment> = Gated(Cell::new(None));
 static SENDS: Gated<RefCell<Vec<Ref<Request>>>> = Gated(RefCell::new(Vec::new()));

@@ -128,7 +128,7 @@ pub fn contents(
     })
 }
 
-#[cfg(feature = "mpich")]
+#[cfg(not(feature = "openmpi"))]
 pub fn large_contents(
     datatype: &Object<Datatype>,
     most_integers: i64,

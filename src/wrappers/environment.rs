@@ -39,7 +39,7 @@ pub fn finalize() -> Result<()> {
     require(IS_INITIALIZED.load(SeqCst) && !IS_FINALIZED.load(SeqCst), abi::ERR_OTHER)?;
     Comm::predefined(abi::comm::COMM_SELF).delete_attributes()?;
     // The standard leaves the world's attributes open. Only MPICH deletes them.
-    if cfg!(feature = "mpich") {
+    if !crate::engine::vendor::is_open_mpi() {
         Comm::world().delete_attributes()?;
     }
     life::leave()?;

@@ -24,7 +24,7 @@ pub fn class_of(code: i32) -> Result<i32> {
     match ADDED.borrow().get(&code) {
         Some(added) => class = added.class,
         // Open MPI's codes are their own classes, and it answers only while it runs.
-        None if cfg!(feature = "openmpi") && !life::is_running() => {}
+        None if crate::engine::vendor::is_open_mpi() && !life::is_running() => {}
         None => real::Error_class(code, &mut class)?,
     }
     Ok(class)

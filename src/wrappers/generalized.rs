@@ -68,6 +68,7 @@ pub fn start(query: Word, free: Word, cancel: Word, state: Word, request: Pointe
 }
 
 /// Says that the functions of a request that was just started are Fortran's.
+#[cfg(not(feature = "standard"))]
 pub fn use_fortran(request: &Object<Request>) -> Result<()> {
     request.operation::<Generalized>().ok_or(Error::REQUEST).map(|generalized| generalized.is_fortran.set(true))
 }

@@ -97,8 +97,9 @@ pub fn init<const SENDS: bool>(
     require(tag >= 0, abi::ERR_TAG)?;
     let partitions = length(partitions)?;
     let count = length(size)?.checked_mul(partitions).and_then(|count| i64::try_from(count).ok());
-    let count =
-        count.filter(|&count| cfg!(feature = "mpich") || count <= i32::MAX.into()).ok_or(Error::new(abi::ERR_COUNT))?;
+    let count = count
+        .filter(|&count| !cfg!(feature = "openmpi") || count <= i32::MAX.into())
+        .ok_or(Error::new(abi::ERR_COUNT))?;
     let pair = if SENDS { End::send } else { End::receive };
     let peer = Envelope { rank, tag, comm }.destination()?;
     let peer = peer.map(|peer| pair(peer, comm.gid(), tag).map(|end| (peer, end))).transpose()?;

@@ -15,7 +15,7 @@ pub fn create(function: Word, commutes: i32, new: Pointer<Handle>) -> Result<()>
     give(Callback::new(function, Convention::C), commutes, false, new)
 }
 
-#[cfg(feature = "mpich")]
+#[cfg(not(feature = "openmpi"))]
 pub fn create_large(function: Word, commutes: i32, new: Pointer<Handle>) -> Result<()> {
     give(Callback::new(function, Convention::C), commutes, true, new)
 }

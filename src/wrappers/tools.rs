@@ -54,7 +54,7 @@ pub extern "C" fn no_gpu() -> i32 {
     0
 }
 
-#[cfg(feature = "mpich")]
+#[cfg(not(feature = "openmpi"))]
 pub extern "C" fn flag_no_gpu(_kind: i32, is_supported: Pointer<i32>) -> i32 {
     Error::code_of(is_supported.write(0))
 }

@@ -194,6 +194,7 @@ impl Job {
         command.current_dir(self.path("")).stdin(Stdio::null()).env_remove("LD_LIBRARY_PATH").env("PATH", path);
         command.env("HOME", self.folder()).env("TMPDIR", self.folder().join("tmp")).env("OMP_NUM_THREADS", "1");
         command.env("WINDOW_CYCLES", (self.stops + 1).to_string()).envs(self.environment.iter().cloned());
+        command.envs(self.mpi.root());
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }

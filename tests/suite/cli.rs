@@ -113,7 +113,7 @@ fn the_launcher_of_another_mpi_is_refused() {
 
 fn bare_preload(mpi: Mpi) {
     let job = steps::job(mpi);
-    let library = job.stillpoint(["preload", "--mpi", job.mpi.name()]).expect_status(0).stdout;
+    let library = job.stillpoint(["preload", "--mpi", job.mpi.abi_name()]).expect_status(0).stdout;
     let launch = |stop_after: &str| {
         let mut launch = job.mpirun();
         launch.args(["env", &format!("LD_PRELOAD={}", library.trim()), "STILLPOINT_DIR=ckpt"]);
@@ -197,7 +197,7 @@ fn status_list_and_verify_describe_a_job() {
 
 fn check_names_the_abi_and_unsupported_imports(mpi: Mpi) {
     let job = steps::job(mpi.clone());
-    job.stillpoint(["check", "steps"]).expect_status(0).expect_stdout(mpi.name()).expect_stdout("none");
+    job.stillpoint(["check", "steps"]).expect_status(0).expect_stdout(mpi.abi_name()).expect_stdout("none");
     job.stillpoint(["check", "true"]).expect_status(1).expect_stderr("no shared MPI library");
 
     // A program that reaches MPI only through a library.
@@ -205,7 +205,7 @@ fn check_names_the_abi_and_unsupported_imports(mpi: Mpi) {
     job.spawn(job.command("gcc").arg(&library).args(["-o", "indirect"])).wait().expect_status(0);
     let outcome = job.stillpoint(["check", "--json", "indirect"]).expect_status(1);
     let findings: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
-    assert_eq!(findings["abi"], mpi.name());
+    assert_eq!(findings["abi"], mpi.abi_name());
     assert_eq!(findings["unsupported"], serde_json::json!([{ "function": "MPI_Comm_spawn", "imported_by": library }]));
 }
 

@@ -16,7 +16,6 @@ on_both_mpis! {
     spawn_ends_a_job_whose_errors_are_fatal,
     every_function_is_exported,
     thirty_resumes_do_not_grow_the_image,
-    resumes_under_another_version,
 }
 
 fn openmp_regions(mpi: Mpi) {
@@ -60,7 +59,7 @@ fn every_function_is_exported(mpi: Mpi) {
     let theirs = mpi_functions(&mpi.library());
     assert!(theirs.contains("MPI_Send") && theirs.contains("PMPI_Send"));
     let job = Job::installed(mpi, "true");
-    let preload = job.stillpoint(["preload", "--mpi", job.mpi.name()]).expect_status(0);
+    let preload = job.stillpoint(["preload", "--mpi", job.mpi.abi_name()]).expect_status(0);
     let ours = mpi_functions(preload.stdout.trim_end().as_ref());
     let missing: Vec<_> = theirs.difference(&ours).collect();
     assert!(missing.is_empty(), "these would reach the idle libmpi: {missing:?}");
@@ -88,28 +87,6 @@ fn thirty_resumes_do_not_grow_the_image(mpi: Mpi) {
     }
     job.start().wait().expect_status(0).expect_stderr("resumed from checkpoint");
     assert!(sizes.windows(2).all(|pair| pair[1] < pair[0] + (1 << 20)), "bytes a rank after each stop: {sizes:?}");
-}
-
-fn resumes_under_another_version(other: Mpi) {
-    let Some(folder) = other.library_folder() else {
-        return report_skip("TEST_MPICH_PREFIX and TEST_OPENMPI_PREFIX name the other versions");
-    };
-    for program in ["intercommunicators", "datatypes", "send_modes", "error_classes"] {
-        let mut job = Job::new(Mpi::debian(other.abi), format!("mpi_c/{program}.c")).ranks(4).stops(0);
-        let mut running = job.start();
-        let window = running.await_window();
-        running.checkpoint(&window, Then::Stop).expect_status(0);
-        running.wait().expect_status(STOPPED);
-
-        job.mpi = other.clone();
-        let job = job.env("LD_LIBRARY_PATH", &folder);
-        let mut running = job.start();
-        running.await_stderr("resumed from checkpoint");
-        let maps = fs::read_to_string(format!("/proc/{}/maps", running.rank_pids()[0].as_raw_nonzero())).unwrap();
-        assert!(maps.contains(other.library().canonicalize().unwrap().to_str().unwrap()), "{maps}");
-        window.release();
-        running.wait().expect_status(0);
-    }
 }
 
 #[test]

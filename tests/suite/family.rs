@@ -179,7 +179,7 @@ fn two_programs_in_a_script(mpi: Mpi) {
     let script = "for part in a b; do mkdir -p $part; (cd $part && steps) || exit; echo \"$part is over\"; done";
     let job = script_job(mpi, "mpi_c/steps.c", "sh", script);
     let launch = |options: &[&str]| {
-        job.stillpoint([&["run", "--save-script", "--mpi", job.mpi.name()], options, &["sh", "script"]].concat())
+        job.stillpoint([&["run", "--save-script", "--mpi", job.mpi.abi_name()], options, &["sh", "script"]].concat())
     };
     let mut history = launch(&["--stop-after", "50ms"]).expect_status(STOPPED);
     job.write("a/finish", "");

@@ -68,9 +68,9 @@ pub enum Command {
     },
     /// Print the path of a library to put in LD_PRELOAD, in place of `stillpoint run`
     Preload {
-        /// The program's MPI ABI; needed if this build has both
+        /// The program's MPI ABI; needed if several are installed
         #[arg(long, env = settings::MPI.variable)]
-        #[arg(value_parser = PossibleValuesParser::new(["mpich", "openmpi"]).try_map(|name| Abi::parse(&name)))]
+        #[arg(value_parser = PossibleValuesParser::new(Abi::ALL.map(Abi::name)).try_map(|name| Abi::parse(&name)))]
         mpi: Option<Abi>,
     },
     /// Print stillpoint.h or its like, with which a program can ask for a checkpoint or learn of a resume

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::elf::{self, Program};
+use crate::library::MpiLibrary;
 use crate::{Payload, output};
 
 #[derive(Serialize)]
@@ -14,6 +15,9 @@ struct Findings {
     program: String,
     abi: &'static str,
     mpi_library: Option<String>,
+    mpi_version: Option<String>,
+    /// Whether Stillpoint's tests have passed on that version.
+    tested: bool,
     /// Different MPI functions that it and its libraries import.
     mpi_functions: usize,
     unsupported: Vec<Import>,
@@ -50,13 +54,17 @@ fn examine(payload: &Payload, path: PathBuf) -> Result<Findings> {
 
     let libraries = program.libraries()?;
     let missing_libraries = libraries.iter().filter(|library| library.path.is_none()).map(|l| l.name.clone()).collect();
-    let (mpi, others): (Vec<_>, Vec<_>) = libraries.into_iter().partition(|l| elf::abi_of_library(&l.name).is_some());
-    ensure!(
-        mpi.iter().all(|library| elf::abi_of_library(&library.name) == Some(abi)),
-        "{name} is linked with both MPICH and Open MPI"
-    );
-    let core =
-        mpi.into_iter().find(|library| library.name.starts_with("libmpi.") || library.name.starts_with("libmpich."));
+    let cores =
+        libraries.iter().filter_map(|library| MpiLibrary::of(library).transpose()).collect::<Result<Vec<_>>>()?;
+    ensure!(cores.iter().all(|core| core.abi == abi), "{name} is linked with MPI libraries of two ABIs");
+    // An MPI's own bindings import all of it.
+    let is_mpis = |library: &elf::Library| {
+        let is_beside = |core: &MpiLibrary| library.path.as_deref().and_then(Path::parent) == core.path.parent();
+        cores.iter().any(|core| {
+            Some(&core.path) == library.path.as_ref() || (elf::may_be_mpi(&library.name) && is_beside(core))
+        })
+    };
+    let others = Vec::from_iter(libraries.into_iter().filter(|library| !is_mpis(library)));
 
     let (mut functions, mut unsupported) = (std::collections::BTreeSet::new(), Vec::new());
     for file in [path].into_iter().chain(others.into_iter().filter_map(|library| library.path)) {
@@ -70,11 +78,13 @@ fn examine(payload: &Payload, path: PathBuf) -> Result<Findings> {
         }
     }
     unsupported.sort_by(|a, b| a.function.cmp(&b.function));
-    let mpi_library = core.and_then(|library| library.path).map(|path| path.display().to_string());
+    let (core, mpi_version) = (cores.first(), cores.first().and_then(MpiLibrary::version));
     Ok(Findings {
         program: name,
         abi: abi.name(),
-        mpi_library,
+        mpi_library: core.map(|core| core.path.display().to_string()),
+        tested: core.zip(mpi_version.as_ref()).is_some_and(|(core, version)| core.is_tested(version)),
+        mpi_version,
         mpi_functions: functions.len(),
         unsupported,
         missing_libraries,
@@ -101,6 +111,8 @@ fn describe(findings: &Findings) -> String {
         ["Program".into(), findings.program.clone()],
         ["MPI ABI".into(), findings.abi.into()],
         ["MPI library".into(), findings.mpi_library.clone().unwrap_or("not found".into())],
+        ["MPI version".into(), findings.mpi_version.clone().unwrap_or("unknown".into())],
+        ["Tested".into(), if findings.tested { "yes" } else { "no; try a short job through a stop first" }.into()],
         ["MPI functions".into(), findings.mpi_functions.to_string()],
     ];
     rows.extend(findings.missing_libraries.iter().map(|name| ["Missing library".into(), name.clone()]));

@@ -1,6 +1,6 @@
 //! What a program's file says about the MPI that it uses. No code of the program is run to find out.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -9,12 +9,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use object::read::ReadCache;
-use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, Object, ObjectSymbol, ReadRef, SymbolKind, elf};
 use rustix::fs::Access;
 use rustix::process::{getegid, geteuid};
 use stillpoint_interpose::spawn::sanitizer_of_library;
 use stillpoint_launch::{Abi, LOADER};
+
+use crate::library::MpiLibrary;
 
 /// Finds a program as a shell would, and then, as MPI launchers do, in the working directory.
 pub fn find_executable(name: &OsStr) -> Result<PathBuf> {
@@ -31,18 +33,14 @@ pub fn find_executable(name: &OsStr) -> Result<PathBuf> {
         .with_context(|| format!("cannot find the program {}", name.display()))
 }
 
-/// The ABI of the MPI library, or language binding of one, that has this file name.
-pub fn abi_of_library(name: &str) -> Option<Abi> {
-    match name.strip_prefix("libmpi")?.split_once(".so.")? {
-        (_, "12") => Some(Abi::Mpich),
-        (_, "40") => Some(Abi::OpenMpi),
-        _ => None,
-    }
+/// Whether an MPI library, or a language binding of one, could have this file name.
+pub fn may_be_mpi(name: &str) -> bool {
+    ["libmpi.", "libmpi_", "libmpich", "libmpifort", "libmpicxx"].iter().any(|start| name.starts_with(start))
 }
 
-/// Whether this is the file name of an MPI library, of whatever ABI.
-pub fn is_mpi_library(name: &str) -> bool {
-    ["libmpi.so", "libmpich.so", "libmpi_abi.so"].iter().any(|stem| name.starts_with(stem))
+/// For a name that leaves no doubt, so that a start need not ask the loader. The runtime checks the library's exports.
+fn abi_by_name(name: &str) -> Option<Abi> {
+    [("libmpich.so.12", Abi::Mpich), ("libmpi.so.40", Abi::OpenMpi)].into_iter().find(|it| it.0 == name).map(|it| it.1)
 }
 
 pub struct Library {
@@ -81,18 +79,15 @@ impl Program {
         if let Some(sanitizer) = needed.iter().find_map(|name| sanitizer_of_library(name.as_bytes())) {
             bail!("{path} is built with {sanitizer}, whose memory cannot be saved; build it without");
         }
-        if let Some(abi) = needed.iter().find_map(|name| abi_of_library(name)) {
+        if let Some(abi) = needed.iter().find_map(|name| abi_by_name(name)) {
             return Ok(Some(abi));
         }
         let libraries = self.libraries()?;
-        if let Some(abi) = libraries.iter().find_map(|library| abi_of_library(&library.name)) {
-            return Ok(Some(abi));
+        if let Some(library) = MpiLibrary::among(&libraries).with_context(|| format!("cannot run {path}"))? {
+            return Ok(Some(library.abi));
         }
-        if let Some(other) = libraries.iter().find(|library| is_mpi_library(&library.name)) {
-            bail!(
-                "{path} needs {}, whose ABI is neither MPICH's (libmpi.so.12) nor Open MPI's (libmpi.so.40)",
-                other.name
-            );
+        if let Some(missing) = libraries.iter().find(|library| library.path.is_none() && may_be_mpi(&library.name)) {
+            bail!("{path} needs {}, which the loader does not find", missing.name);
         }
         ensure!(!self.defines("PMPI_Init"), "{path} has MPI linked in statically; link it with a shared MPI library");
         Ok(None)
@@ -101,7 +96,7 @@ impl Program {
     /// A static program may be stripped, but an MPI library names its functions in its messages.
     pub fn has_mpi_built_in(&self) -> bool {
         const NAME: &[u8] = b"MPI_Init_thread";
-        let Some(needed) = self.needed().filter(|needed| !needed.iter().any(|name| is_mpi_library(name))) else {
+        let Some(needed) = self.needed().filter(|needed| !needed.iter().any(|name| may_be_mpi(name))) else {
             return false;
         };
         let has_name = |bytes: Vec<u8>| bytes.windows(NAME.len()).any(|window| window == NAME);
@@ -110,8 +105,13 @@ impl Program {
 
     /// All the libraries that it loads at its start, as the loader resolves them now.
     pub fn libraries(&self) -> Result<Vec<Library>> {
+        self.libraries_with("")
+    }
+
+    /// With those of `preload` that the loader finds.
+    pub fn libraries_with(&self, preload: &str) -> Result<Vec<Library>> {
         let mut loader = Command::new(LOADER);
-        loader.env("LD_TRACE_LOADED_OBJECTS", "1").env_remove("LD_PRELOAD").arg(std::fs::canonicalize(&self.path)?);
+        loader.env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_PRELOAD", preload).arg(std::fs::canonicalize(&self.path)?);
         let listing = loader.output().with_context(|| format!("cannot run {LOADER}"))?.stdout;
         let lines = String::from_utf8_lossy(&listing);
         let libraries = lines.lines().filter_map(|line| {
@@ -130,20 +130,29 @@ impl Program {
         Ok(imports.filter_map(|symbol| symbol.name().ok().map(str::to_owned)).collect())
     }
 
+    /// Tells whether it defines a symbol for others.
+    pub fn exports(&self) -> impl Fn(&CStr) -> bool {
+        let names = self.defined(elf::SHT_DYNSYM).unwrap_or_default();
+        move |name| names.contains(&name.to_bytes())
+    }
+
     fn defines(&self, name: &str) -> bool {
-        ElfFile64::<Endianness, _>::parse(&self.data).is_ok_and(|file| {
-            // One read of each string table; through the cache, each name would be a read of its own.
-            [file.elf_symbol_table(), file.elf_dynamic_symbol_table()].into_iter().any(|table| {
-                let strings = file.elf_section_table().section(table.string_section()).ok().and_then(|section| {
-                    object::read::elf::SectionHeader::data(section, Endianness::Little, &self.data).ok()
-                });
-                table.iter().filter(|symbol| symbol.st_shndx.get(Endianness::Little) != elf::SHN_UNDEF).any(|symbol| {
-                    let start = symbol.st_name.get(Endianness::Little) as usize;
-                    let rest = strings.and_then(|strings| strings.get(start..)?.strip_prefix(name.as_bytes()));
-                    rest.is_some_and(|rest| rest.first() == Some(&0))
-                })
-            })
-        })
+        [elf::SHT_SYMTAB, elf::SHT_DYNSYM]
+            .into_iter()
+            .filter_map(|table| self.defined(table))
+            .flatten()
+            .any(|it| it == name.as_bytes())
+    }
+
+    fn defined(&self, table: u32) -> Option<Vec<&[u8]>> {
+        let (data, endian) = (&self.data, Endianness::Little);
+        let sections = elf::FileHeader64::<Endianness>::parse(data).ok()?.sections(endian, data).ok()?;
+        let symbols = sections.symbols(endian, data, table).ok()?;
+        // One read of the strings; through the cache, each name would be a read of its own.
+        let strings = sections.section(symbols.string_section()).ok()?.data(endian, data).ok()?;
+        let defined = symbols.iter().filter(|symbol| symbol.st_shndx.get(endian) != elf::SHN_UNDEF);
+        let name = |start: u32| Some(CStr::from_bytes_until_nul(strings.get(start as usize..)?).ok()?.to_bytes());
+        defined.map(|symbol| name(symbol.st_name.get(endian))).collect()
     }
 
     /// The `DT_NEEDED` names, through the program headers: a stripped file may have no sections.

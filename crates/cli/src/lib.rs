@@ -5,6 +5,7 @@ mod check;
 mod checkpoint;
 mod elf;
 mod history;
+mod library;
 mod list;
 mod manual;
 mod output;
@@ -32,7 +33,7 @@ pub struct Payload {
 
 /// The preloaded library for one MPI ABI.
 pub struct Runtime {
-    /// `mpich` or `openmpi`.
+    /// As `--mpi` names it.
     pub abi: &'static str,
     pub library: &'static [u8],
     pub hash: &'static str,
@@ -41,9 +42,10 @@ pub struct Runtime {
 impl Payload {
     fn runtime(&self, abi: Abi) -> Result<&Runtime> {
         let name = abi.name();
-        self.runtimes.iter().find(|runtime| runtime.abi == name).with_context(|| {
-            format!("this Stillpoint was built without {name}; install lib{name}-dev, or the like, and build it again")
-        })
+        self.runtimes
+            .iter()
+            .find(|runtime| runtime.abi == name)
+            .with_context(|| format!("this Stillpoint was built without {name}; build it without STILLPOINT_BUILD_MPI"))
     }
 }
 

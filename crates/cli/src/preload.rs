@@ -12,7 +12,7 @@ use stillpoint_launch::{Abi, fits_in_preload};
 use crate::{Payload, output, run};
 
 pub fn preload(payload: &Payload, abi: Option<Abi>) -> Result<()> {
-    let abi = abi.or_else(|| run::only_abi(payload)).context("pass --mpi mpich or --mpi openmpi")?;
+    let abi = abi.or_else(|| run::only_abi(payload)).context("pass --mpi mpich, openmpi or standard")?;
     let runtime = payload.runtime(abi)?;
     let cache = cache_directory()?;
     // The loader skips a library that it cannot load, and the job would run without checkpoints.

@@ -11,7 +11,7 @@ use stillpoint_launch::{Abi, Environment, Start, is_launcher};
 
 use crate::arguments::GivenSettings;
 use crate::elf::{self, Program};
-use crate::{Payload, watch};
+use crate::{Payload, library, watch};
 
 pub fn run(payload: &Payload, given: GivenSettings, command: Vec<OsString>) -> Result<Infallible> {
     let name = command[0].clone();
@@ -52,16 +52,16 @@ fn choose_abi(payload: &Payload, start: &Start, path: &Path, linked: Option<Abi>
     }
     linked.or(start.settings.mpi).or(start.place.abi).or_else(|| only_abi(payload)).with_context(|| {
         format!(
-            "neither {} nor its launcher shows which MPI it uses; pass --mpi mpich or --mpi openmpi",
+            "neither {} nor its launcher shows which MPI it uses; pass --mpi mpich, openmpi or standard",
             path.display()
         )
     })
 }
 
-/// The ABI of a build that has just one.
+/// The ABI of a build, or else of a machine, that has just one.
 pub fn only_abi(payload: &Payload) -> Option<Abi> {
     match payload.runtimes {
         [only] => Abi::parse(only.abi).ok(),
-        _ => None,
+        _ => library::only_installed_abi(),
     }
 }

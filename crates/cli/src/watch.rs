@@ -109,7 +109,7 @@ fn why_library_is_missing(process: Pid) -> Option<String> {
     // Tools such as `ldconfig` map libraries only to read them.
     let mut names =
         maps.lines().filter(|line| line.contains(" r-xp ")).filter_map(|line| Some(line.rsplit_once('/')?.1));
-    if maps.lines().any(is_ours) || !names.clone().any(elf::is_mpi_library) {
+    if maps.lines().any(is_ours) || !names.clone().any(elf::may_be_mpi) {
         return None;
     }
     Some(match names.find_map(|name| stillpoint_interpose::spawn::sanitizer_of_library(name.as_bytes())) {

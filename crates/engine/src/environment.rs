@@ -23,7 +23,13 @@ const DEFAULTS: &[&CStr] = &[
 const DROPPED: &[&[u8]] = &[b"LD_PRELOAD", b"LD_AUDIT"];
 
 /// The names under which MPICH takes its switch for a progress thread.
-const ASYNC_PROGRESS: &[&[u8]] = &[b"MPIR_CVAR_ASYNC_PROGRESS", b"MPIR_PARAM_ASYNC_PROGRESS", b"MPICH_ASYNC_PROGRESS"];
+const ASYNC_PROGRESS: &[&[u8]] = &[
+    b"MPIR_CVAR_ASYNC_PROGRESS",
+    b"MPIR_PARAM_ASYNC_PROGRESS",
+    b"MPICH_ASYNC_PROGRESS",
+    b"I_MPI_ASYNC_PROGRESS",
+    b"MVP_ASYNC_PROGRESS",
+];
 
 pub fn for_engine(environment: &[CString]) -> Vec<&CStr> {
     let kept = environment.iter().map(CString::as_c_str).filter(|entry| !DROPPED.contains(&name(entry)));

@@ -8,6 +8,7 @@
 //! Invariant: no checkpoint, job record or file of the user's changes until rank 0 holds the lock and
 //! all ranks have met, which is in `MPI_Init` at a start and in [`resume`] otherwise. Only `--output` comes earlier.
 
+mod abi;
 mod agreement;
 mod detach;
 mod ending;
@@ -35,6 +36,7 @@ mod undoing;
 mod whereabouts;
 mod witness;
 
+pub use abi::Abi;
 pub use ending::describe_exits;
 pub use environment::Environment;
 pub use family::{join_family, signal_set};
@@ -47,7 +49,7 @@ pub use resume::{resume, with_source};
 pub use running::{Launch, Resumption, after_resume, at_mpi_init};
 pub use script::supervisor::supervise_script;
 pub use script::{finish_job, lead_family, stop_was_signalled};
-pub use settings::{Abi, Settings};
+pub use settings::Settings;
 pub use start::{LOADER, Start, fits_in_preload};
 pub use stillpoint_directory as directory;
 pub use whereabouts::landmarks;

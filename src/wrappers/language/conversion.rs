@@ -16,7 +16,7 @@ pub extern "C" fn to_handle<T: Kind>(number: i32) -> Word {
     from_fortran::<T>(number).word()
 }
 
-/// In both libraries a status has the same bytes in C, as an array of integers, and as `TYPE(MPI_Status)`.
+/// In every ABI a status has the same bytes in C, as an array of integers, and as `TYPE(MPI_Status)`.
 pub extern "C-unwind" fn copy_status(from: Pointer<Status>, into: Pointer<Status>) -> i32 {
     let is_ignored = [from, into].iter().any(|status| status.address() == abi::STATUS_IGNORE as Word);
     match if is_ignored { Err(Error::ARG) } else { from.read().and_then(|status| into.write(status)) } {

@@ -5,13 +5,15 @@ pub mod conversion;
 pub mod mpich;
 #[cfg(feature = "openmpi")]
 pub mod openmpi;
+#[cfg(not(feature = "openmpi"))]
+pub mod with_state;
 
-use crate::abi::Word;
-use crate::error::Result;
-use crate::virtual_id::callback::Convention;
-use crate::virtual_id::{Object, Op};
-
-pub fn use_cxx(op: &Object<Op>, other_function: Word) -> Result<()> {
-    op.set_convention(Convention::Cxx(other_function));
+/// The standard's ABI has no C++ bindings.
+#[cfg(not(feature = "standard"))]
+pub fn use_cxx(
+    op: &crate::virtual_id::Object<crate::virtual_id::Op>,
+    other_function: crate::abi::Word,
+) -> crate::error::Result<()> {
+    op.set_convention(crate::virtual_id::callback::Convention::Cxx(other_function));
     Ok(())
 }

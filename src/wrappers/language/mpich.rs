@@ -1,13 +1,12 @@
 //! The internal calls by which MPICH's Fortran and C++ bindings handle attributes and callbacks.
 
-use crate::abi::{Handle, Word};
+use crate::abi::Word;
 use crate::argument::Pointer;
 use crate::error::Result;
 use crate::virtual_id::attribute::{Decorated, Value};
-use crate::virtual_id::callback::{Callback, Convention};
+use crate::virtual_id::callback::Convention;
 use crate::virtual_id::keyval::{Callbacks, Keyval, Style};
-use crate::virtual_id::{Errhandler, Object};
-use crate::wrappers::{errors, reduction};
+use crate::virtual_id::{Errhandler, Object, Op};
 
 /// Values of `MPIR_Attr_type`.
 const POINTER: i32 = 0;
@@ -49,16 +48,7 @@ pub fn bridge_handler(errhandler: &Object<Errhandler>, bridge: Word) -> Result<(
     Ok(())
 }
 
-pub fn create_operation(
-    function: Word,
-    destructor: Word,
-    commutes: i32,
-    state: Word,
-    new: Pointer<Handle>,
-) -> Result<()> {
-    reduction::give(Callback::new(function, Convention::WithState { state, destructor }), commutes, true, new)
-}
-
-pub fn create_handler(function: Word, destructor: Word, state: Word, new: Pointer<Handle>) -> Result<()> {
-    errors::give_handler(Callback::new(function, Convention::WithState { state, destructor }), new)
+/// Intel's `mpi_f08` says so of an operation, whose function takes the same words as one in C.
+pub fn use_f08(_op: &Object<Op>) -> Result<()> {
+    Ok(())
 }

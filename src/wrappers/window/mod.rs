@@ -112,7 +112,7 @@ pub fn shared_query(win: &Object<Win>, rank: i32, size: Pointer<i64>, unit: Coun
         _ => nothing,
     };
     // As the libraries have it, since programs test for it.
-    let has_address = part.size != 0 || (cfg!(feature = "openmpi") && !attachment::allows_gaps(&win.hints));
+    let has_address = part.size != 0 || (crate::engine::vendor::is_open_mpi() && !attachment::allows_gaps(&win.hints));
     size.write(part.size).and(unit.write(part.unit)).and(base.write(if has_address { part.base } else { 0 }))
 }
 

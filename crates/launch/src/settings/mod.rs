@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::values::{checkpoint_number, flag, level, mode, paths, signal, size, time};
 pub use self::values::{join_paths, keep};
-use crate::Environment;
+use crate::{Abi, Environment};
 
 /// A setting as the user sees it.
 pub struct Setting {
@@ -48,7 +48,7 @@ settings! {
     STOP_ON "stop-on" Some("SIGNALS"), None, "Checkpoint and exit when any rank gets one of these signals (USR1,TERM)";
     KEEP "keep" Some("N[,PERIOD[/REACH]]"), Some("2"), "Keep the newest N checkpoints, and one of each PERIOD as far back as REACH (2,6h/7d)";
     KVDB "kvdb" Some("URL"), None, "A Redis or Valkey server (redis://HOST:PORT), for a job on several hosts";
-    MPI "mpi" Some("mpich|openmpi"), None, "The program's MPI ABI, where neither its ELF file nor the launcher shows it";
+    MPI "mpi" Some("mpich|openmpi|standard"), None, "The program's MPI ABI, where neither its ELF file nor the launcher shows it";
     FRESH "fresh" None, None, "Discard an unfinished job in DIR and start over";
     ONCE "once" None, None, "If the job in DIR has finished, say how and run nothing; exit with 0 only if every rank did";
     FROM "from" Some("N"), None, "Resume checkpoint N, and discard the later ones";
@@ -99,26 +99,6 @@ pub fn translate_for(format: u32, environment: &mut Environment) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The two binary interfaces of MPI libraries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Abi {
-    Mpich,
-    OpenMpi,
-}
-
-impl Abi {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mpich => "mpich",
-            Self::OpenMpi => "openmpi",
-        }
-    }
-
-    pub fn parse(text: &str) -> Result<Self> {
-        [Self::Mpich, Self::OpenMpi].into_iter().find(|abi| abi.name() == text).context("expected mpich or openmpi")
-    }
 }
 
 #[derive(Clone, Debug)]

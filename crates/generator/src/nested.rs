@@ -6,14 +6,11 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Tells the inner build's script that `mpi.h` has changed.
-pub const HEADER_DIGEST: &str = "STILLPOINT_HEADER_DIGEST";
-
 /// Builds the preloaded library for one ABI, unless it was built from the same inputs, and returns its path.
 ///
 /// The ABIs share a target directory, and so their dependencies. Cargo keeps only one `cdylib` of a package there,
 /// whatever its features, so each is kept here beside a stamp of its inputs.
-pub fn build_library(abi: Abi, header: u128, sources: &[PathBuf], out: &Path) -> Result<PathBuf> {
+pub fn build_library(abi: Abi, sources: &[PathBuf], out: &Path) -> Result<PathBuf> {
     let profile = if env::var("PROFILE")? == "release" { "runtime" } else { "runtime-dev" };
     let target = target_directory(profile, out)?;
     fs::create_dir_all(&target)?;
@@ -23,11 +20,11 @@ pub fn build_library(abi: Abi, header: u128, sources: &[PathBuf], out: &Path) ->
 
     let name = format!("{}.so", abi.name());
     let (kept, stamp) = (target.join(&name), target.join(format!("{name}.stamp")));
-    let digest = format!("{header:x} {:x}", inputs::digest(sources)?);
+    let digest = format!("{:x}", inputs::digest(sources)?);
     if !kept.exists() || !fs::read_to_string(&stamp).is_ok_and(|stamped| stamped == digest) {
         fs::write(&stamp, "")?;
         let mut cargo = cargo_build(profile, &target)?;
-        cargo.args(["--lib", "--no-default-features", "--features", abi.name()]).env(HEADER_DIGEST, header.to_string());
+        cargo.args(["--lib", "--no-default-features", "--features", abi.name()]);
         run(cargo, &name)?;
         fs::copy(target.join(profile).join("libstillpoint_runtime.so"), &kept)?;
         fs::write(&stamp, digest)?;

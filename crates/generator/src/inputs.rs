@@ -7,14 +7,14 @@ use std::process::Command;
 use std::{env, fs};
 
 /// What the generated wrappers and the engine's host are made from.
-pub const OF_GENERATED: [&str; 5] = ["api", "build", "crates/engine-host", "Cargo.toml", "Cargo.lock"];
+pub const OF_GENERATED: [&str; 4] = ["api", "crates/engine-host", "Cargo.toml", "Cargo.lock"];
 
 const CRATES_OUTSIDE_LIBRARY: [&str; 2] = ["cli", "simulator"];
 
 const FOLDERS_OUTSIDE_LIBRARY: [&str; 3] = ["benches", "examples", "tests"];
 
 /// The beginnings of the variables that change what the compiler makes.
-const SETTINGS: [&str; 5] = ["CARGO_ENCODED_RUSTFLAGS", "CARGO_PROFILE_", "MPICC", "RUSTC_LINKER", "TARGET"];
+const SETTINGS: [&str; 4] = ["CARGO_ENCODED_RUSTFLAGS", "CARGO_PROFILE_", "RUSTC_LINKER", "TARGET"];
 
 pub fn of_library() -> Result<Vec<PathBuf>> {
     let mut sources = Vec::from_iter(OF_GENERATED.into_iter().chain(["src"]).map(PathBuf::from));

@@ -24,7 +24,7 @@ pub struct Function {
     pub symbol: String,
     pub parameters: Vec<String>,
     pub behaviour: Behaviour,
-    pub only: Option<Abi>,
+    pub abis: Vec<Abi>,
     /// Whether this is the `_c` form, whose counts are 64 bits wide.
     pub large: bool,
     /// Whether it gets a second copy of its body, for the usual way through the gate.
@@ -43,7 +43,7 @@ impl Function {
 
     fn variant(&self, symbol: String, behaviour: Behaviour, more: &[&str]) -> Self {
         let parameters = self.parameters.iter().cloned().chain(more.iter().map(|&kind| kind.to_owned())).collect();
-        Self { symbol, parameters, behaviour, ..*self }
+        Self { symbol, parameters, behaviour, ..self.clone() }
     }
 
     fn with_large_counts(&self) -> Self {
@@ -52,7 +52,7 @@ impl Function {
             other => other.clone(),
         };
         Self {
-            only: Some(Abi::Mpich),
+            abis: self.abis.iter().copied().filter(|&abi| abi != Abi::OpenMpi).collect(),
             large: true,
             is_hot: false,
             ..self.variant(format!("{}_c", self.symbol), behaviour, &[])
@@ -67,7 +67,7 @@ pub fn read(directory: &Path) -> Result<Vec<Function>> {
         if path.extension().is_none_or(|extension| extension != "txt") {
             continue;
         }
-        for line in fs::read_to_string(&path)?.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        for line in crate::lines(&fs::read_to_string(&path)?) {
             functions.extend(parse(line).ok_or_else(|| format!("{}: cannot read `{line}`", path.display()))?);
         }
     }
@@ -91,16 +91,17 @@ fn parse(line: &str) -> Option<Vec<Function>> {
         "alias" => Behaviour::Alias(words.next()?.to_owned()),
         _ => return None,
     };
-    let (mut only, mut has_large_form, mut is_hot) = (None, false, false);
+    let (mut abis, mut has_large_form, mut is_hot) = (Vec::new(), false, false);
     for flag in words {
         match flag {
             "+hot" => is_hot = true,
             "+c" => has_large_form = true,
-            _ => only = Some(Abi::ALL.into_iter().find(|abi| flag.strip_prefix('@') == Some(abi.name()))?),
+            _ => abis.push(Abi::ALL.into_iter().find(|abi| flag.strip_prefix('@') == Some(abi.name()))?),
         }
     }
+    let abis = if abis.is_empty() { Abi::ALL.into() } else { abis };
     let parameters = parameters.split_whitespace().map(str::to_owned).collect();
-    let mut forms = vec![Function { symbol: symbol.to_owned(), parameters, behaviour, only, large: false, is_hot }];
+    let mut forms = vec![Function { symbol: symbol.to_owned(), parameters, behaviour, abis, large: false, is_hot }];
     let mut extension = None;
     if forms[0].behaviour == Behaviour::Collective {
         let (base, name) = (&forms[0], forms[0].name());
@@ -108,9 +109,31 @@ fn parse(line: &str) -> Option<Vec<Function>> {
         let nonblocking = base.variant(format!("MPI_{start}"), Behaviour::Nonblocking, &["&request"]);
         let persistent = base.variant(format!("{symbol}_init"), Behaviour::Persistent(start), &["hints", "&request"]);
         let alias = persistent.variant(format!("MPIX_{name}_init"), Behaviour::Alias(persistent.symbol.clone()), &[]);
-        extension = Some(Function { only: Some(Abi::OpenMpi), ..alias });
+        extension = Some(Function { abis: vec![Abi::OpenMpi], ..alias });
         forms.extend([nonblocking, persistent]);
     }
     let large: Vec<_> = forms.iter().filter(|_| has_large_form).map(Function::with_large_counts).collect();
     Some(forms.into_iter().chain(large).chain(extension).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_collective_has_every_form_that_its_abi_knows() {
+        let forms = parse("MPI_Bcast(buffer count type root comm) collective +c").unwrap();
+        let of = |abi| Vec::from_iter(forms.iter().filter(|it| it.abis.contains(&abi)).map(|it| it.symbol.as_str()));
+        assert_eq!(of(Abi::OpenMpi), ["MPI_Bcast", "MPI_Ibcast", "MPI_Bcast_init", "MPIX_Bcast_init"]);
+        assert_eq!(of(Abi::Standard)[3..], ["MPI_Bcast_c", "MPI_Ibcast_c", "MPI_Bcast_init_c"]);
+        assert_eq!(forms[2].parameters[4..], ["comm", "hints", "&request"]);
+    }
+
+    #[test]
+    fn a_line_can_name_several_abis_but_no_unknown_word() {
+        assert_eq!(parse("MPI_A() forward @mpich @standard").unwrap()[0].abis, [Abi::Mpich, Abi::Standard]);
+        for line in ["MPI_A() forward @lam", "MPI_A() own", "MPI_A forward", "MPI_A() guess"] {
+            assert!(parse(line).is_none(), "{line}");
+        }
+    }
 }
