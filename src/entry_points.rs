@@ -11,7 +11,7 @@ extern "C" fn on_load() {
     stillpoint_interpose::on_load();
     stillpoint_launch::on_load();
     stillpoint_launch::join_family();
-    crate::checkpoint::time::continue_from_save();
+    crate::lifecycle::time::continue_from_save();
 }
 
 #[used]
@@ -19,7 +19,7 @@ extern "C" fn on_load() {
 static AT_EXIT: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
-    crate::checkpoint::life::at_exit();
+    crate::lifecycle::life::at_exit();
 }
 
 /// No panic unwinds into C, although a C++ exception from an error handler may pass through us.

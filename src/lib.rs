@@ -1,7 +1,7 @@
 //! The preloaded library: MPI as the program sees it, on top of an engine that can be replaced.
 //!
-//! Calls go down this list, never up: `wrappers`, `checkpoint`, `drain`, `one_sided`, `messaging`, `virtual_id`,
-//! `job`, `gate`, `engine`, `thread`. Without an ABI's feature the library is empty; the build script builds it
+//! Calls go down this list: `wrappers` and `bindings`, `lifecycle`, `drain`, `one_sided`, `messaging` and `seqnum`,
+//! `virtual_id`, `job`, `gate`, `libmpi`. Without an ABI's feature the library is empty; the build script builds it
 //! with each.
 
 #![cfg(feature = "runtime")]
@@ -12,17 +12,18 @@
 
 mod abi;
 mod argument;
-mod checkpoint;
+mod bindings;
 mod drain;
-mod engine;
 mod entry_points;
 mod error;
 mod gate;
 mod job;
+mod libmpi;
+mod lifecycle;
 mod messaging;
 mod one_sided;
 mod preconditions;
-mod thread;
+mod seqnum;
 mod virtual_id;
 mod wrappers;
 

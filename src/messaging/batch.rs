@@ -2,10 +2,10 @@
 
 use crate::abi::{self, Handle, Real, Status};
 use crate::argument::{Pointer, Statuses};
-use crate::engine::real;
 use crate::error::Error;
 use crate::gate::{self, Backoff, Gated};
 use crate::job::JOB;
+use crate::libmpi::real;
 use crate::virtual_id::request::{Work, status_of};
 use crate::virtual_id::{Kind, Object, Request};
 use std::cell::Cell;
@@ -69,7 +69,7 @@ impl Batch {
                 let request = Request::find(handle).ok()?;
                 if request.plain_receipts()? != 0 {
                     (receipts, last_receive) = (receipts + 1, Some(request.engine.get()));
-                } else if !crate::engine::vendor::is_open_mpi()
+                } else if !crate::libmpi::vendor::is_open_mpi()
                     && length > MOST_OF_ANY_KIND
                     && !matches!(request.work, Work::Send { .. })
                 {

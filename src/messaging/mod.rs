@@ -4,22 +4,21 @@
 //! message on a communicator that has a descriptor is counted once by its sender and once by its receiver.
 
 pub mod batch;
+mod channels;
 pub mod control;
-pub mod duplication;
+pub mod inbox;
 pub mod orphans;
 pub mod pairing;
 pub mod receive;
-pub mod retirement;
-pub mod section;
 pub mod send;
 pub mod synchronous;
 pub mod wait;
 
 use crate::abi::{self, Status, Word};
 use crate::argument::length;
-use crate::engine::real;
 use crate::error::{Error, Result};
 use crate::job::{JOB, service_tag};
+use crate::libmpi::real;
 use crate::virtual_id::{Comm, Datatype, Object};
 use stillpoint_protocol::WorldRank;
 

@@ -2,7 +2,7 @@
 //!
 //! The sender picks a tag of `Comm::control` for the pair's data, and announces it to the receiver.
 
-use super::control;
+use super::{control, inbox};
 use crate::abi;
 use crate::error::{Error, Result};
 use crate::gate::Gated;
@@ -70,7 +70,7 @@ fn claim_tag() -> Result<i32> {
 }
 
 fn take_announcements() -> Result<()> {
-    while let Some((key, tag)) = control::try_receive(None, control::PAIRING)? {
+    while let Some((key, tag)) = inbox::try_receive(None, control::PAIRING)? {
         meet(key, true).get_or_init(|| tag);
     }
     Ok(())

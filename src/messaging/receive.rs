@@ -1,11 +1,11 @@
 //! Receives and probes. Drained messages are older than any in the engine, so they are looked at first.
 
-use super::{Envelope, Span, counted, synchronous, wait};
+use super::{Envelope, Span, control, counted, wait};
 use crate::abi::{self, Handle, Real, Status, Word};
 use crate::argument::Statuses;
-use crate::engine::real;
 use crate::error::Result;
 use crate::job::JOB;
+use crate::libmpi::real;
 use crate::virtual_id::message::{Arrival, Place};
 use crate::virtual_id::request::{Operation, Receive, Work, status_of};
 use crate::virtual_id::{Datatype, Kind, Ref, Request};
@@ -113,7 +113,7 @@ pub fn claim(from: Envelope) -> Result<Option<Rc<Arrival>>> {
 
 /// Receives a claimed message.
 pub fn deliver(arrival: Rc<Arrival>, into: Span, comm: Handle) -> Result<Ref<Request>> {
-    synchronous::release(&arrival)?;
+    release(&arrival)?;
     if let Place::Matched(mut message) = arrival.place.get() {
         let mut engine = Real::default();
         counted!(into.count, Imrecv | Imrecv_c(into.buffer, into.count, into.datatype, &mut message, &mut engine))?;
@@ -158,4 +158,9 @@ impl Operation for Delivery {
     fn settle(&self) -> Result<bool> {
         self.arrival.store()
     }
+}
+
+/// The program is receiving this message, so its synchronous sender may go on.
+fn release(arrival: &Arrival) -> Result<()> {
+    arrival.holds.take().map_or(Ok(()), |(sender, ticket)| control::send(sender, control::RELEASE, &ticket))
 }

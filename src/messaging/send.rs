@@ -1,12 +1,12 @@
 //! Standard sends, from the program's memory or from a copy of ours.
 
-use super::{Envelope, Span, counted, synchronous, wait};
+use super::{Envelope, Span, channels, counted, wait};
 use crate::abi::{Real, Status};
 use crate::argument::Statuses;
-use crate::engine::real;
 use crate::error::{Error, Result};
 use crate::gate;
 use crate::job::JOB;
+use crate::libmpi::real;
 use crate::virtual_id::request::{Operation, Work};
 use crate::virtual_id::{Ref, Request};
 use stillpoint_protocol::WorldRank;
@@ -29,7 +29,7 @@ fn post(from: Span, to: Envelope, peer: WorldRank) -> Result<Real> {
 #[inline(always)]
 pub(super) fn count(to: Envelope, peer: WorldRank) {
     JOB.count_sent(peer);
-    synchronous::note_send(to, peer);
+    channels::note_send(to, peer);
 }
 
 #[inline(always)]

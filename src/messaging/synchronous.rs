@@ -6,49 +6,31 @@
 //! HOLD has arrived. It sends RELEASE when the program receives the message. The drain can be abandoned at any point:
 //! a send that is not held completes as usual, and one that is held gets its RELEASE.
 
-use super::{Envelope, Span, control, counted, send};
+use super::channels::Watch;
+use super::{Envelope, Span, control, counted, inbox, send};
 use crate::abi::{self, Real, Status};
-use crate::engine::real;
 use crate::error::Result;
 use crate::gate::Gated;
 use crate::job::{JOB, service_tag};
+use crate::libmpi::real;
 use crate::virtual_id::message::Arrival;
 use crate::virtual_id::request::{self, Operation, Work};
 use crate::virtual_id::{Datatype, Object, Ref, Request};
 use serde::{Deserialize, Serialize};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use stillpoint_protocol::{Gid, WorldRank};
 
-/// What tells a sequence of messages that cannot overtake each other: communicator, receiver and tag.
-type Channel = (Gid, WorldRank, i32);
-
-#[derive(Default)]
-struct Traffic {
-    sent: u64,
-    synchronous: usize,
-}
-
 struct Ticket {
     send: &'static Object<Request>,
-    channel: Channel,
+    watch: Watch,
     /// The sender's rank in the communicator.
     source: i32,
-    /// `Traffic::sent` just after this send.
-    position: u64,
     is_held: bool,
     is_released: bool,
 }
 
-#[derive(Default)]
-struct Sends {
-    tickets: BTreeMap<u64, Ticket>,
-    channels: BTreeMap<Channel, Traffic>,
-}
-
-static SENDS: Gated<RefCell<Sends>> =
-    Gated(RefCell::new(Sends { tickets: BTreeMap::new(), channels: BTreeMap::new() }));
-static ANY_LIVE: Gated<Cell<bool>> = Gated(Cell::new(false));
+static TICKETS: Gated<RefCell<BTreeMap<u64, Ticket>>> = Gated(RefCell::new(BTreeMap::new()));
 /// A HOLD message that has not arrived yet, with the ticket that it is sent from.
 type Hold = (Real, Box<u64>);
 static HOLDS: Gated<RefCell<Vec<Hold>>> = Gated(RefCell::new(Vec::new()));
@@ -77,32 +59,17 @@ pub fn start(from: Span, to: Envelope) -> Result<Ref<Request>> {
     )?;
     send::count(to, peer);
     let send = Request::in_engine(engine, to.comm.handle(), || Work::Send { to: peer });
-    let (ticket, channel, mut sends) = (JOB.next_serial(), (to.comm.gid(), peer, to.tag), SENDS.borrow_mut());
-    let traffic = sends.channels.entry(channel).or_default();
-    traffic.synchronous += 1;
-    let (source, position) = (to.comm.rank, traffic.sent);
-    sends
-        .tickets
-        .insert(ticket, Ticket { send: send.object(), channel, source, position, is_held: false, is_released: false });
-    ANY_LIVE.set(true);
+    let (ticket, watch, source) = (JOB.next_serial(), Watch::begin((to.comm.gid(), peer, to.tag)), to.comm.rank);
+    TICKETS
+        .borrow_mut()
+        .insert(ticket, Ticket { send: send.object(), watch, source, is_held: false, is_released: false });
     Ok(Request::own(to.comm.handle(), Synchronous { send, ticket }))
-}
-
-#[inline(always)]
-pub(super) fn note_send(to: Envelope, peer: WorldRank) {
-    #[cold]
-    fn note(channel: Channel) {
-        SENDS.borrow_mut().channels.entry(channel).and_modify(|traffic| traffic.sent += 1);
-    }
-    if ANY_LIVE.get() {
-        note((to.comm.gid(), peer, to.tag));
-    }
 }
 
 impl Operation for Synchronous {
     fn poll(&self) -> Option<Status> {
         let status = self.send.poll()?;
-        let is_held = || SENDS.borrow().tickets.get(&self.ticket).is_some_and(|it| it.is_held && !it.is_released);
+        let is_held = || TICKETS.borrow().get(&self.ticket).is_some_and(|it| it.is_held && !it.is_released);
         if is_held() {
             take_releases();
         }
@@ -116,32 +83,23 @@ impl Operation for Synchronous {
 
 impl Drop for Synchronous {
     fn drop(&mut self) {
-        let sends = &mut *SENDS.borrow_mut();
-        if let Some(ticket) = sends.tickets.remove(&self.ticket)
-            && let Some(traffic) = sends.channels.get_mut(&ticket.channel)
-        {
-            traffic.synchronous -= 1;
-            if traffic.synchronous == 0 {
-                sends.channels.remove(&ticket.channel);
-            }
-        }
-        ANY_LIVE.set(!sends.tickets.is_empty());
+        TICKETS.borrow_mut().remove(&self.ticket);
     }
 }
 
 /// The sends that the engine has not completed, each with its receiver.
 pub fn describe_unfinished() -> Vec<(WorldRank, Description)> {
-    let sends = SENDS.borrow();
-    let unfinished = sends.tickets.iter().filter(|(_, ticket)| ticket.send.is_in_engine());
+    let tickets = TICKETS.borrow();
+    let unfinished = tickets.iter().filter(|(_, ticket)| ticket.send.is_in_engine());
     let describe = |(&ticket, it): (&u64, &Ticket)| {
-        let ((gid, peer, tag), followers) = (it.channel, sends.channels[&it.channel].sent - it.position);
+        let ((gid, peer, tag), followers) = (it.watch.channel, it.watch.followers());
         (peer, Description { gid, source: it.source, tag, followers, ticket })
     };
     unfinished.map(describe).collect()
 }
 
 fn update(ticket: u64, change: impl FnOnce(&mut Ticket)) {
-    SENDS.borrow_mut().tickets.get_mut(&ticket).map(change);
+    TICKETS.borrow_mut().get_mut(&ticket).map(change);
 }
 
 /// Keeps the sender of a drained message waiting until `release`.
@@ -180,13 +138,8 @@ pub fn take_holds() -> Result<()> {
     }
 }
 
-/// The program is receiving this message.
-pub(super) fn release(arrival: &Arrival) -> Result<()> {
-    arrival.holds.take().map_or(Ok(()), |(sender, ticket)| control::send(sender, control::RELEASE, &ticket))
-}
-
 pub fn take_releases() {
-    while let Ok(Some(ticket)) = control::try_receive(None, control::RELEASE) {
+    while let Ok(Some(ticket)) = inbox::try_receive(None, control::RELEASE) {
         update(ticket, |ticket| ticket.is_released = true);
     }
 }

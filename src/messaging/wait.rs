@@ -1,13 +1,13 @@
 //! Waiting by polling, so that a checkpoint can fall between any two polls.
 
-use super::duplication;
 use crate::abi::{self, Real, Status};
 use crate::argument::Statuses;
-use crate::engine::real;
 use crate::error::Result;
+use crate::gate::thread::{LEDGER, Thread};
 use crate::gate::{self, Backoff};
 use crate::job::{JOB, service_tag};
-use crate::thread::{LEDGER, Thread};
+use crate::libmpi::real;
+use crate::seqnum::duplication;
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Kind, Object, Request};
 use stillpoint_protocol::{Gid, Peers, WorldRank};

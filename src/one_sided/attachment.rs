@@ -4,10 +4,10 @@
 
 use super::lock;
 use crate::abi::{self, Real, Word};
-use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
 use crate::job::JOB;
+use crate::libmpi::real;
 use crate::messaging::counted;
 use crate::virtual_id::window::Part;
 use crate::virtual_id::window_memory::{Memory, PAGE};

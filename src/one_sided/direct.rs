@@ -1,8 +1,8 @@
 //! Accesses to a window whose every part this process can address. Each is complete when it returns.
 
 use crate::abi::{self, Word};
-use crate::engine::real;
 use crate::error::{Error, Result, require};
+use crate::libmpi::real;
 use crate::messaging::{Span, counted};
 use crate::virtual_id::{Datatype, Object, Op, Win};
 use std::sync::atomic::Ordering::{Acquire, Release};

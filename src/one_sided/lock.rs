@@ -2,9 +2,9 @@
 
 use crate::abi;
 use crate::argument::{Pointer, argument};
-use crate::engine::real;
 use crate::error::Result;
 use crate::gate;
+use crate::libmpi::real;
 use crate::messaging::wait::{self, Awaited};
 use crate::virtual_id::{Datatype, Kind, Op, Win};
 use std::sync::atomic::Ordering::SeqCst;

@@ -8,9 +8,9 @@ pub mod attachment;
 pub mod direct;
 pub mod lock;
 
-use crate::engine::real;
 use crate::error::Result;
 use crate::gate;
+use crate::libmpi::real;
 use crate::messaging::wait;
 use crate::virtual_id::Win;
 use std::sync::atomic::{Ordering::SeqCst, fence};

@@ -1,46 +1,13 @@
 //! Attributes and names. They live here, so that callbacks get the program's handles.
 
+pub use super::attribute_value::Value;
 use super::keyval::Keyval;
 use super::{Kind, Object};
-use crate::abi::{self, Word};
+use crate::abi::{self};
 use crate::error::Result;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ffi::{CStr, CString};
 use std::rc::Rc;
-
-/// An attribute's value. C reads one that Fortran or MPI itself stored through a pointer to it.
-#[derive(Clone)]
-pub enum Value {
-    Address(Word),
-    Int(Rc<Cell<i32>>),
-    Aint(Rc<Cell<isize>>),
-}
-
-impl Value {
-    pub fn int(value: i32) -> Self {
-        Self::Int(Rc::new(Cell::new(value)))
-    }
-
-    pub fn for_c(&self) -> Word {
-        match self {
-            Self::Address(address) => *address,
-            Self::Int(value) => value.as_ptr() as Word,
-            Self::Aint(value) => value.as_ptr() as Word,
-        }
-    }
-
-    pub fn aint(value: isize) -> Self {
-        Self::Aint(Rc::new(Cell::new(value)))
-    }
-
-    pub fn for_fortran(&self) -> isize {
-        match self {
-            Self::Address(address) => *address as isize,
-            Self::Int(value) => value.get() as isize,
-            Self::Aint(value) => value.get(),
-        }
-    }
-}
 
 /// What the program has attached to an object.
 #[derive(Default)]

@@ -5,9 +5,9 @@ use super::table::kind;
 use super::{Kind, Object, Ref};
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
-use crate::engine::{Value, real};
 use crate::error::{Error, Result};
 use crate::job::JOB;
+use crate::libmpi::{Value, real};
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString};
 

@@ -20,7 +20,7 @@ impl Kind for Errhandler {
     fn predefine(position: usize) -> Option<Self> {
         #[cfg(feature = "openmpi")]
         if position == abi::errhandler::ERRORS_THROW_EXCEPTIONS
-            && let Some(throw) = crate::engine::program_symbol(c"ompi_mpi_cxx_comm_throw_excptn_fctn")
+            && let Some(throw) = crate::libmpi::program_symbol(c"ompi_mpi_cxx_comm_throw_excptn_fctn")
         {
             return Some(Self::Program(Rc::new(Callback::new(throw, super::callback::Convention::C))));
         }

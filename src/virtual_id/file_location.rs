@@ -82,7 +82,7 @@ impl Location {
     pub fn engine_name(&self) -> CString {
         let path = self.path.as_os_str().as_bytes();
         // ROMIO would take all before a colon in a folder's name for a driver.
-        let needs_driver = !crate::engine::vendor::is_open_mpi() && self.driver.is_empty() && path.contains(&b':');
+        let needs_driver = !crate::libmpi::vendor::is_open_mpi() && self.driver.is_empty() && path.contains(&b':');
         CString::new([if needs_driver { b"ufs:" } else { &self.driver[..] }, path].concat()).unwrap_or_default()
     }
 

@@ -57,7 +57,7 @@ const KINDS: [(&str, &str); 11] = [
 #[cfg(feature = "openmpi")]
 #[inline]
 fn predefined<T: Kind>() -> &'static [Handle] {
-    use crate::engine::program_symbol;
+    use crate::libmpi::program_symbol;
     use std::{ffi::CString, sync::OnceLock};
     static BY_TAG: [OnceLock<Vec<Handle>>; 16] = [const { OnceLock::new() }; 16];
     BY_TAG[T::TAG].get_or_init(|| {

@@ -3,8 +3,8 @@
 use super::table::kind;
 use super::{Kind, Object, Ref};
 use crate::abi::{self, Handle, Real};
-use crate::engine::real;
 use crate::error::Result;
+use crate::libmpi::real;
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsString};
 use std::os::unix::ffi::OsStringExt;

@@ -1,7 +1,7 @@
 //! Keyvals, and the calls of their functions.
 
 use super::Kind;
-use super::attribute::Value;
+use super::attribute_value::Value;
 use super::callback::{call, call_program, place};
 use crate::abi::{self, Handle, Word};
 use crate::error::{Error, Result};

@@ -1,9 +1,9 @@
 //! An ordered set of ranks. The usual ones (all, a row, a column) take no memory; others are shared.
 
 use crate::abi::{self, Real};
-use crate::engine::real;
 use crate::error::Result;
 use crate::job::JOB;
+use crate::libmpi::real;
 use crate::virtual_id::{Comm, Kind};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;

@@ -3,10 +3,10 @@
 use super::table::kind;
 use super::{Comm, Datatype, Kind, Ref};
 use crate::abi::{self, Real, Status};
-use crate::engine::real;
 use crate::error::Result;
 use crate::gate::Gated;
 use crate::job::JOB;
+use crate::libmpi::real;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;

@@ -3,6 +3,7 @@
 //! Invariant: the program never sees an engine handle, and no engine handle is kept anywhere but in a descriptor.
 
 pub mod attribute;
+mod attribute_value;
 pub mod callback;
 pub mod comm;
 pub mod datatype;

@@ -6,9 +6,9 @@
 use super::table::kind;
 use super::{Comm, Datatype, Kind, Object, Ref};
 use crate::abi::{self, Handle, Real, Status, Word};
-use crate::engine::real;
 use crate::error::{Error, Result};
 use crate::job::JOB;
+use crate::libmpi::real;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use stillpoint_protocol::WorldRank;

@@ -2,7 +2,7 @@
 
 use super::Datatype;
 use crate::abi::Status;
-use crate::engine::real;
+use crate::libmpi::real;
 
 impl Status {
     pub fn bytes(mut self) -> usize {

@@ -4,9 +4,9 @@
 
 use crate::abi::{Handle, Predefined, Real, Word};
 use crate::argument::FromWord;
-use crate::engine::Value;
 use crate::error::{Error, Result};
 use crate::gate::Gated;
+use crate::libmpi::Value;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ops::Deref;
@@ -237,12 +237,12 @@ fn engine_handle(value: &Predefined) -> Real {
 
 #[cfg(feature = "openmpi")]
 fn program_handle(symbol: &Predefined) -> Option<Handle> {
-    crate::engine::program_symbol(symbol).map(Handle)
+    crate::libmpi::program_symbol(symbol).map(Handle)
 }
 
 #[cfg(feature = "openmpi")]
 fn engine_handle(symbol: &Predefined) -> Real {
-    Real(crate::engine::symbol(symbol).unwrap_or_default())
+    Real(crate::libmpi::symbol(symbol).unwrap_or_default())
 }
 
 impl<T: Kind> Object<T> {

@@ -2,8 +2,8 @@
 
 use super::{Info, Kind};
 use crate::abi::{self, Real, Word};
-use crate::engine::{Value, real};
 use crate::error::Result;
+use crate::libmpi::{Value, real};
 
 pub enum Topology {
     Cartesian { sizes: Vec<i32>, periodic: Vec<i32> },
@@ -123,11 +123,11 @@ impl Weights {
     }
 
     fn in_program(self) -> Word {
-        self.read(crate::engine::program_symbol)
+        self.read(crate::libmpi::program_symbol)
     }
 
     fn in_engine(self) -> Word {
-        self.read(crate::engine::symbol)
+        self.read(crate::libmpi::symbol)
     }
 
     /// MPICH 4's `mpi_f08` reads them from variables that `MPI_Init` sets, and the idle library never runs that.
@@ -135,7 +135,7 @@ impl Weights {
         for (name, weights) in
             [(c"MPIR_C_MPI_UNWEIGHTED", Self::Unweighted), (c"MPIR_C_MPI_WEIGHTS_EMPTY", Self::Empty)]
         {
-            if let Some(variable) = crate::engine::program_symbol(name) {
+            if let Some(variable) = crate::libmpi::program_symbol(name) {
                 // SAFETY: MPICH defines it as `int *`, and no call has read it yet.
                 unsafe { *(variable as *mut Word) = weights.in_program() };
             }

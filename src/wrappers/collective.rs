@@ -5,7 +5,7 @@ use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
 use crate::error::{Error, Result};
 use crate::gate;
-use crate::messaging::{retirement, section};
+use crate::seqnum::{retirement, section};
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Object, Ref, Request};
 use std::any::Any;

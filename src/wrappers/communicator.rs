@@ -2,9 +2,9 @@
 
 use crate::abi::{self, Handle};
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::{Error, Result, require};
-use crate::messaging::section;
+use crate::libmpi::real;
+use crate::seqnum::section;
 use crate::virtual_id::{Comm, Group, Info, Kind, Object};
 
 #[inline(always)]

@@ -3,10 +3,10 @@
 use crate::abi::{self, Handle, Status};
 use crate::argument::{Pointer, Statuses, length};
 use crate::error::{Error, Result, require};
+use crate::gate::thread::Thread;
 use crate::job::JOB;
 use crate::messaging::batch;
 use crate::messaging::wait::{self, Awaited};
-use crate::thread::Thread;
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Kind, Object, Request};
 

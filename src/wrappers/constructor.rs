@@ -3,11 +3,12 @@
 use super::communicator;
 use crate::abi::{self, Handle, Real};
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
 use crate::job::{JOB, service_tag};
-use crate::messaging::{duplication, section, wait};
+use crate::libmpi::real;
+use crate::messaging::wait;
+use crate::seqnum::{duplication, section};
 use crate::virtual_id::comm::{Shape, duplicate, free_in_engine};
 use crate::virtual_id::errhandler::HandlesErrors;
 use crate::virtual_id::{Comm, Errhandler, Group, Info, Kind, Members, Object, Ref};

@@ -2,9 +2,9 @@
 
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate::Gated;
+use crate::libmpi::real;
 use crate::virtual_id::{Datatype, Kind, Object, Ref};
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -2,9 +2,9 @@
 
 use crate::abi::{self, Word};
 use crate::argument::Pointer;
-use crate::checkpoint::{life, time};
 use crate::error::{Error, Result, require};
-use crate::thread::Thread;
+use crate::gate::thread::Thread;
+use crate::lifecycle::{life, time};
 use crate::virtual_id::{Comm, Info, Kind, Object};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 
@@ -39,7 +39,7 @@ pub fn finalize() -> Result<()> {
     require(IS_INITIALIZED.load(SeqCst) && !IS_FINALIZED.load(SeqCst), abi::ERR_OTHER)?;
     Comm::predefined(abi::comm::COMM_SELF).delete_attributes()?;
     // The standard leaves the world's attributes open. Only MPICH deletes them.
-    if !crate::engine::vendor::is_open_mpi() {
+    if !crate::libmpi::vendor::is_open_mpi() {
         Comm::world().delete_attributes()?;
     }
     life::leave()?;

@@ -2,10 +2,10 @@
 
 use crate::abi;
 use crate::argument::Pointer;
-use crate::checkpoint::life;
-use crate::engine::{self, real};
 use crate::error::{Error, Result, require};
 use crate::gate::Gated;
+use crate::libmpi::{self, real};
+use crate::lifecycle::life;
 use crate::virtual_id::attribute::Value;
 use crate::virtual_id::comm::ENVIRONMENT;
 use std::cell::{Cell, RefCell};
@@ -24,7 +24,7 @@ pub fn class_of(code: i32) -> Result<i32> {
     match ADDED.borrow().get(&code) {
         Some(added) => class = added.class,
         // Open MPI's codes are their own classes, and it answers only while it runs.
-        None if crate::engine::vendor::is_open_mpi() && !life::is_running() => {}
+        None if crate::libmpi::vendor::is_open_mpi() && !life::is_running() => {}
         None => real::Error_class(code, &mut class)?,
     }
     Ok(class)
@@ -33,7 +33,7 @@ pub fn class_of(code: i32) -> Result<i32> {
 pub fn describe(error: Error) -> String {
     match ADDED.borrow().get(&error.code()) {
         Some(added) => String::from_utf8_lossy(&added.text).into_owned(),
-        None if life::is_running() => engine::describe(error),
+        None if life::is_running() => libmpi::describe(error),
         None => format!("error {}, while MPI is not initialised", error.code()),
     }
 }

@@ -3,10 +3,10 @@
 use super::error_codes;
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::{Pointer, argument};
-use crate::checkpoint::life;
 use crate::error::{Error, Result, require};
 use crate::gate;
-use crate::thread::Thread;
+use crate::gate::thread::Thread;
+use crate::lifecycle::life;
 use crate::virtual_id::callback::{Callback, Convention, call, place};
 use crate::virtual_id::errhandler::HandlesErrors;
 use crate::virtual_id::fortran::to_fortran;

@@ -1,19 +1,19 @@
 //! What `stillpoint.h` calls.
 
 pub extern "C" fn checkpoint(stop: i32) -> i32 {
-    i32::from(stillpoint_checkpoint::request(stop != 0))
+    i32::from(stillpoint_coordinator::request(stop != 0))
 }
 
 pub extern "C" fn enter_fence() {
-    stillpoint_checkpoint::fence_enter();
+    stillpoint_coordinator::fence_enter();
 }
 
 pub extern "C" fn leave_fence() {
-    stillpoint_checkpoint::fence_leave();
+    stillpoint_coordinator::fence_leave();
 }
 
 pub extern "C" fn resumes() -> u32 {
-    stillpoint_checkpoint::resumes()
+    stillpoint_coordinator::resumes()
 }
 
 pub extern "C" fn exclude(start: usize, length: usize) {

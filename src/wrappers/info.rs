@@ -2,8 +2,8 @@
 
 use crate::abi::{self, Handle, Word};
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::{Error, Result, require};
+use crate::libmpi::real;
 use crate::virtual_id::info::EngineInfo;
 use crate::virtual_id::{Info, Object};
 use std::ffi::{CStr, CString};

@@ -2,40 +2,39 @@
 
 mod attribute;
 mod buffer;
-mod collective;
+pub mod collective;
 mod communicator;
 mod completion;
 mod constructor;
 mod datatype;
-mod environment;
+pub mod environment;
 mod error_codes;
-mod errors;
+pub mod errors;
 mod exchange;
 mod extension;
 mod file;
-mod generalized;
+pub mod generalized;
 mod group;
 mod handle;
 mod info;
-mod language;
 mod partitioned;
 mod point_to_point;
 mod probe;
-mod reduction;
+pub mod reduction;
 mod request;
 mod session;
 mod tools;
 mod topology;
 mod window;
 
-use crate::checkpoint::life;
 use crate::error::Result;
 use crate::gate;
-use errors::Owner;
+use crate::lifecycle::life;
+pub use errors::Owner;
 
 /// Runs a wrapper's body inside the gate, and raises its error.
 #[inline(always)]
-fn enter(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl FnOnce() -> Result<()>) -> i32 {
+pub fn enter(call: &'static &'static str, owner: impl FnOnce() -> Owner, body: impl FnOnce() -> Result<()>) -> i32 {
     gate::pass(life::load, |thread| {
         thread.caller.set_call(call);
         body().map_or_else(|error| errors::raise(call, owner, error), |()| 0)
@@ -72,13 +71,14 @@ macro_rules! jump {
 }
 
 #[allow(unused_variables, clippy::redundant_closure, reason = "generated from one pattern for every signature")]
-mod exports {
+pub mod exports {
     use super::errors::unsupported;
     use super::point_to_point::{Buffered, Receive, Standard, Synchronous};
     use super::*;
     use crate::abi::{self, Word};
     use crate::argument::{Counts, Pointer, argument, length, widen};
-    use crate::engine::real;
+    use crate::bindings;
+    use crate::libmpi::real;
     use crate::virtual_id::datatype::{Parts, TypeArray};
     use crate::virtual_id::{Comm, Datatype, Errhandler, File, Group, Info, Object, Op, Session, Win};
 

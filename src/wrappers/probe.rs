@@ -3,9 +3,9 @@
 use crate::abi::{self, Handle, Real, Status, Word};
 use crate::argument::{Pointer, Statuses};
 use crate::error::{Result, require};
+use crate::gate::thread::Thread;
 use crate::messaging::wait::{self, Awaited};
 use crate::messaging::{Envelope, Span, receive};
-use crate::thread::Thread;
 use crate::virtual_id::{Comm, Datatype, Kind, Message, Object, Ref, Request};
 
 fn until_found<R>(from: Envelope, look: impl Fn(Envelope) -> Result<Option<R>>) -> Result<R> {

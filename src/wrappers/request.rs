@@ -3,8 +3,9 @@
 use crate::abi::{self, Handle};
 use crate::argument::{Pointer, length};
 use crate::error::{Error, Result, require};
-use crate::messaging::{orphans, retirement};
-use crate::thread::Thread;
+use crate::gate::thread::Thread;
+use crate::messaging::orphans;
+use crate::seqnum::retirement;
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Kind, Request};
 

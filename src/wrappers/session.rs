@@ -2,10 +2,10 @@
 
 use crate::abi::{self, Handle, Real};
 use crate::argument::Pointer;
-use crate::checkpoint::life;
 use crate::error::{Error, Result};
 use crate::gate;
 use crate::job::JOB;
+use crate::lifecycle::life;
 use crate::virtual_id::{Comm, Errhandler, Group, Info, Kind, Members, Object, Ref, Session};
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString};

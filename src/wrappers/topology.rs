@@ -3,8 +3,8 @@
 use super::constructor::derive;
 use crate::abi::{Handle, Word};
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::Result;
+use crate::libmpi::real;
 use crate::virtual_id::topology::Weights;
 use crate::virtual_id::{Comm, Info, Object};
 

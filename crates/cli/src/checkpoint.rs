@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
-use stillpoint_checkpoint::control::{self, Access, Progress};
+use stillpoint_coordinator::control::{self, Access, Progress};
 use stillpoint_directory::Directory;
 
 use crate::arguments::Store;

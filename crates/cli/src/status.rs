@@ -3,7 +3,7 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
-use stillpoint_checkpoint::control::{self, Progress};
+use stillpoint_coordinator::control::{self, Progress};
 use stillpoint_directory::{Directory, Job, JobState};
 
 use crate::arguments::{Report, Store};

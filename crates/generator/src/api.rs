@@ -32,7 +32,7 @@ pub struct Function {
 }
 
 impl Function {
-    /// The name under which `engine::real` calls the library's own function.
+    /// The name under which `libmpi::real` calls the library's own function.
     pub fn name(&self) -> &str {
         self.symbol.strip_prefix("MPI_").unwrap_or(&self.symbol)
     }

@@ -4,9 +4,9 @@ use super::transfer::{self, Start};
 use super::view;
 use crate::abi::{self, Handle, Status, Word};
 use crate::argument::{Pointer, Statuses};
-use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
+use crate::libmpi::real;
 use crate::messaging::counted;
 use crate::virtual_id::{Datatype, File, Object};
 

@@ -6,7 +6,8 @@
 use crate::abi::{Handle, Real, Status, Word};
 use crate::error::Result;
 use crate::gate;
-use crate::messaging::{section, wait};
+use crate::messaging::wait;
+use crate::seqnum::section;
 use crate::virtual_id::request::{self, Operation, status_of};
 use crate::virtual_id::{Datatype, File, Kind, Object, Ref, Request};
 use std::cell::Cell;

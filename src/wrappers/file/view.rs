@@ -4,9 +4,9 @@ use super::super::datatype::hand_out;
 use super::{collective, transfer};
 use crate::abi::{self, Handle, Word};
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::{Result, require};
 use crate::gate;
+use crate::libmpi::real;
 use crate::virtual_id::file::{REPRESENTATIONS, View};
 use crate::virtual_id::{Datatype, File, Info, Object};
 

@@ -3,8 +3,8 @@
 use super::epoch;
 use crate::abi::{self, Handle, Real, Status, Word};
 use crate::argument::{Pointer, argument};
-use crate::engine::real;
 use crate::error::{Result, require};
+use crate::libmpi::real;
 use crate::messaging::{Span, counted};
 use crate::one_sided::direct;
 use crate::virtual_id::request::Work;

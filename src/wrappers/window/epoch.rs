@@ -2,12 +2,16 @@
 
 use crate::abi;
 use crate::argument::Pointer;
-use crate::engine::real;
 use crate::error::{Error, Result, require};
 use crate::gate;
-use crate::messaging::wait::{self, Awaited};
-use crate::messaging::{Envelope, control, section};
+use crate::libmpi::real;
+use crate::messaging::{Envelope, control};
+use crate::messaging::{
+    inbox,
+    wait::{self, Awaited},
+};
 use crate::one_sided::{self, lock, synchronize};
+use crate::seqnum::section;
 use crate::virtual_id::{Group, Object, Win};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -80,7 +84,7 @@ fn collect(win: &Win, missing: &RefCell<Option<Vec<i32>>>, tag: i32) -> Result<b
     let mut missing = missing.borrow_mut();
     let missing = missing.as_mut().ok_or(OUT_OF_ORDER)?;
     while let Some(&rank) = missing.last()
-        && control::try_receive_by::<()>(Envelope { rank, tag, comm: win.comm.object() })?.is_some()
+        && inbox::try_receive_by::<()>(Envelope { rank, tag, comm: win.comm.object() })?.is_some()
     {
         missing.pop();
     }

@@ -6,10 +6,10 @@ pub mod epoch;
 use super::{communicator, constructor};
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::{Counts, Pointer};
-use crate::engine::real;
 use crate::error::{Error, Result, require};
-use crate::messaging::section;
+use crate::libmpi::real;
 use crate::one_sided::attachment;
+use crate::seqnum::section;
 use crate::virtual_id::window::Part;
 use crate::virtual_id::{Comm, Group, Info, Kind, Object, Ref, Win};
 use std::ffi::CStr;
@@ -112,7 +112,7 @@ pub fn shared_query(win: &Object<Win>, rank: i32, size: Pointer<i64>, unit: Coun
         _ => nothing,
     };
     // As the libraries have it, since programs test for it.
-    let has_address = part.size != 0 || (crate::engine::vendor::is_open_mpi() && !attachment::allows_gaps(&win.hints));
+    let has_address = part.size != 0 || (crate::libmpi::vendor::is_open_mpi() && !attachment::allows_gaps(&win.hints));
     size.write(part.size).and(unit.write(part.unit)).and(base.write(if has_address { part.base } else { 0 }))
 }
 

@@ -1,11 +1,11 @@
 //! The engine's life: loaded at the first MPI call, initialised at each launch, finalised at the job's end.
 
 use crate::abi::{self, Real};
-use crate::engine::{self, real};
 use crate::error::Result;
 use crate::gate;
 use crate::job::JOB;
-use crate::messaging::{control, orphans, synchronous};
+use crate::libmpi::{self, real};
+use crate::messaging::{inbox, orphans, synchronous};
 use crate::virtual_id::comm::{duplicate, free_in_engine, return_errors};
 use crate::virtual_id::{self, Comm, Datatype, Info, Kind, Members};
 use std::cell::Cell;
@@ -28,7 +28,7 @@ pub fn load() {
     LOADED.call_once(|| {
         crate::preconditions::require_for_start();
         stillpoint_launch::lead_family();
-        if let Err(reason) = engine::boot(&Environment::of_this_process().to_entries(), false) {
+        if let Err(reason) = libmpi::boot(&Environment::of_this_process().to_entries(), false) {
             stillpoint_launch::refuse_with_status(&reason, libc::EXIT_FAILURE);
         }
         virtual_id::load();
@@ -90,7 +90,7 @@ pub(super) fn initialize_engine() -> std::result::Result<(), String> {
         return Err(format!("the MPI library offers thread level {provided}, and this job needs {level}"));
     }
     let world = Comm::table().engine_predefined(abi::comm::COMM_WORLD);
-    engine::vendor::check_standard_abi(world, Datatype::table().engine_predefined(abi::datatype::BYTE))?;
+    libmpi::vendor::check_standard_abi(world, Datatype::table().engine_predefined(abi::datatype::BYTE))?;
     RUNNING_IN.store(std::process::id(), SeqCst);
     let saved = (JOB.rank.get(), JOB.size.get());
     roll_call
@@ -98,7 +98,7 @@ pub(super) fn initialize_engine() -> std::result::Result<(), String> {
             let size = world_size()?;
             roll_call.meet(size, || greet_all().and_then(|()| find_place()))
         })
-        .map_err(engine::describe)?;
+        .map_err(libmpi::describe)?;
     if saved.1 != 0 && saved != (JOB.rank.get(), JOB.size.get()) {
         let (rank, size) = (JOB.rank.get(), JOB.size.get());
         return Err(format!("MPI made it rank {rank} of {size}; use the mpirun that belongs to the program's MPI"));
@@ -136,10 +136,10 @@ fn find_place() -> Result<()> {
 
 /// Waits for all ranks, which can be checkpointed meanwhile, and ends the job.
 fn end() -> Result<()> {
-    control::barrier()?;
+    inbox::barrier()?;
     synchronous::take_releases();
     orphans::reap();
-    let ending = gate::outside(stillpoint_checkpoint::finish);
+    let ending = gate::outside(stillpoint_coordinator::finish);
     gate::run_postponed();
     super::farewell::last_communication()?;
     gate::outside(|| ending.leave());
@@ -155,10 +155,10 @@ fn end() -> Result<()> {
 pub fn at_exit() {
     IS_EXITING.store(true, SeqCst);
     if ENDED_IN.load(SeqCst) == std::process::id() {
-        stillpoint_checkpoint::job_exited();
+        stillpoint_coordinator::job_exited();
         gate::pass(|| (), |thread| stillpoint_engine::run_exit_handlers(&thread.passport));
     } else if RUNNING_IN.load(SeqCst) == std::process::id() && HAS_SESSIONS.load(SeqCst) && USERS.load(SeqCst) == 0 {
-        gate::pass(|| (), |_| end().unwrap_or_else(|error| abort(&engine::describe(error), abi::ERR_OTHER)));
+        gate::pass(|| (), |_| end().unwrap_or_else(|error| abort(&libmpi::describe(error), abi::ERR_OTHER)));
     }
 }
 

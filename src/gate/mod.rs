@@ -4,7 +4,9 @@
 //! says so below `MPI_THREAD_MULTIPLE`, and a lock does at that level), or the checkpoint thread once it has closed
 //! the gate and seen it empty. Passing costs two stores and a load; the closer pays for the order with `membarrier`.
 
-use crate::thread::Thread;
+pub mod thread;
+
+use crate::gate::thread::Thread;
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
 use rustix::thread::futex;
@@ -294,7 +296,7 @@ pub fn threads() -> Vec<&'static Thread> {
 pub fn close(deadline: Instant) -> bool {
     let closer = Thread::if_attached().unwrap_or_else(|| arrive(|| ()));
     ATTENTION.fetch_or(CLOSED, SeqCst);
-    stillpoint_checkpoint::membarrier();
+    stillpoint_coordinator::membarrier();
     let is_outside = |thread: &Thread| thread.depth.load(Acquire) == 0;
     while ARRIVING.load(SeqCst) != 0 || !threads().into_iter().all(is_outside) {
         if Instant::now() > deadline {

@@ -1,4 +1,4 @@
-//! MPI's part in the steps of a checkpoint and of a resume, which `stillpoint_checkpoint` puts in order.
+//! MPI's part in the steps of a checkpoint and of a resume, which `stillpoint_coordinator` puts in order.
 
 mod farewell;
 mod files;
@@ -9,16 +9,17 @@ mod windows;
 
 use crate::abi;
 use crate::drain::{self, Drain};
-use crate::engine::{self, real};
 use crate::error::Result;
+use crate::gate::thread::{LEDGER, Thread};
 use crate::gate::{self, Backoff, Gated};
 use crate::job::JOB;
-use crate::messaging::{duplication, synchronous, wait};
-use crate::thread::{LEDGER, Thread};
+use crate::libmpi::{self, real};
+use crate::messaging::{synchronous, wait};
+use crate::seqnum::duplication;
 use crate::virtual_id::{self, Datatype, Info, Kind, Request};
 use std::ffi::CString;
 use std::time::{Duration, Instant};
-use stillpoint_checkpoint::{Footprint, Mpi, Placement};
+use stillpoint_coordinator::{Footprint, Mpi, Placement};
 use stillpoint_protocol::{Ledger, WorldRank};
 
 struct Runtime {
@@ -28,7 +29,7 @@ struct Runtime {
 /// Starts this rank's checkpoint thread.
 pub fn start() {
     let runtime = Runtime { drain: Gated(Drain::default()) };
-    if let Err(reason) = stillpoint_checkpoint::start(Box::new(runtime), placement()) {
+    if let Err(reason) = stillpoint_coordinator::start(Box::new(runtime), placement()) {
         stillpoint_launch::refuse(&reason);
     }
 }
@@ -81,8 +82,8 @@ impl Mpi for Runtime {
     }
 
     fn drain_step(&mut self) -> std::result::Result<Option<String>, String> {
-        windows::flush().map_err(engine::describe)?;
-        let awaited = self.drain.0.step().map_err(engine::describe)?;
+        windows::flush().map_err(libmpi::describe)?;
+        let awaited = self.drain.0.step().map_err(libmpi::describe)?;
         if awaited.is_none() {
             files::flush()?;
         }
@@ -96,7 +97,7 @@ impl Mpi for Runtime {
 
     fn before_save(&mut self) -> std::result::Result<(), String> {
         files::save()?;
-        windows::save().map_err(engine::describe)?;
+        windows::save().map_err(libmpi::describe)?;
         time::note_save();
         Ok(())
     }
@@ -117,7 +118,7 @@ impl Mpi for Runtime {
     }
 
     fn resume(&mut self, environment: &[CString]) -> std::result::Result<Placement, String> {
-        engine::boot(environment, true)?;
+        libmpi::boot(environment, true)?;
         virtual_id::bind();
         life::initialize_engine()?;
         rebuild::everything(&self.drain.freed)?;
@@ -132,7 +133,7 @@ impl Mpi for Runtime {
             bytes.resize(length, 0);
             real::Bcast(&mut bytes[..], length, Datatype::byte(), 0, JOB.service.get())
         };
-        spread().unwrap_or_else(|error| life::abort(&engine::describe(error), abi::ERR_OTHER));
+        spread().unwrap_or_else(|error| life::abort(&libmpi::describe(error), abi::ERR_OTHER));
         bytes
     }
 
@@ -148,7 +149,7 @@ impl Mpi for Runtime {
             virtual_id::comm::free_in_engine(host);
             Ok(all.chunks(room).zip(lengths).map(|(part, length)| part[..length].to_vec()).collect())
         };
-        gather().unwrap_or_else(|error| life::abort(&engine::describe(error), abi::ERR_OTHER))
+        gather().unwrap_or_else(|error| life::abort(&libmpi::describe(error), abi::ERR_OTHER))
     }
 
     fn close_objects(&mut self) {

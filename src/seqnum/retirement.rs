@@ -4,11 +4,11 @@
 //! on to its count. Each member tells the gid's leader, and once all have, the leader tells them that it is over.
 //! Messages go only when another persistent collective is made, which is enough to bound the clocks that are kept.
 
-use super::control;
 use crate::error::Result;
 use crate::gate::Gated;
+use crate::gate::thread::LEDGER;
 use crate::job::JOB;
-use crate::thread::LEDGER;
+use crate::messaging::{control, inbox};
 use crate::virtual_id::{Comm, Members, Ref};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ pub fn advance() -> Result<()> {
     for gid in std::mem::take(&mut RETIREMENTS.borrow_mut().untold) {
         control::send(gid.leader(JOB.size.get()), control::FREED, &gid)?;
     }
-    while let Some(gid) = control::try_receive(None, control::FREED)? {
+    while let Some(gid) = inbox::try_receive(None, control::FREED)? {
         count_member(gid)?;
     }
     take_endings()?;
@@ -61,7 +61,7 @@ fn count_member(gid: Gid) -> Result<()> {
 
 /// No cut falls between a leader's messages. So after a drain, this leaves all members the same ones to rebuild.
 pub fn take_endings() -> Result<()> {
-    while let Some(gid) = control::try_receive(None, control::OVER)? {
+    while let Some(gid) = inbox::try_receive(None, control::OVER)? {
         let all = &mut *RETIREMENTS.borrow_mut();
         all.dormant.remove(&gid);
         all.over.push(gid);

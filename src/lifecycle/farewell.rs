@@ -1,9 +1,9 @@
 //! What a launch does last in MPI, whether the job ends or stops.
 
 use crate::abi;
-use crate::engine::{real, vendor};
 use crate::error::Result;
 use crate::job::{JOB, service_tag};
+use crate::libmpi::{real, vendor};
 use crate::messaging::control;
 use crate::virtual_id::Datatype;
 

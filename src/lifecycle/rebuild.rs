@@ -2,9 +2,9 @@
 
 use crate::abi::{self, Real};
 use crate::drain::Blueprint;
-use crate::engine::{self, real};
 use crate::error::Result;
 use crate::job::{JOB, service_tag};
+use crate::libmpi::{self, real};
 use crate::messaging::receive;
 use crate::virtual_id::comm::{duplicate, free_in_engine, return_errors};
 use crate::virtual_id::{Comm, Datatype, Kind, Members, Object, Op};
@@ -15,7 +15,7 @@ pub fn everything(freed: &BTreeMap<Gid, Blueprint>) -> std::result::Result<(), S
     super::windows::check_placement()?;
     check_placement()?;
     let step = |what: &str, result: Result<()>| {
-        result.map_err(|error| format!("cannot rebuild its {what}: {}", engine::describe(error)))
+        result.map_err(|error| format!("cannot rebuild its {what}: {}", libmpi::describe(error)))
     };
     step("datatypes", Datatype::rebuild_all())?;
     step("operations", Op::rebuild_all())?;
@@ -23,7 +23,7 @@ pub fn everything(freed: &BTreeMap<Gid, Blueprint>) -> std::result::Result<(), S
     super::files::reopen_all()?;
     step("windows", super::windows::reopen_all())?;
     step("receives", receive::post_all_again())?;
-    real::Barrier(JOB.service.get()).map_err(engine::describe)
+    real::Barrier(JOB.service.get()).map_err(libmpi::describe)
 }
 
 fn check_placement() -> std::result::Result<(), String> {

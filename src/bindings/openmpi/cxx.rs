@@ -2,7 +2,7 @@
 
 use crate::abi::{self, Handle, Word};
 use crate::argument::argument;
-use crate::engine::program_symbol;
+use crate::libmpi::program_symbol;
 use crate::virtual_id::callback::{Callback, Convention, place};
 use crate::wrappers::{Owner, enter, errors, exports};
 use std::ffi::CStr;

@@ -10,7 +10,7 @@ pub use library::program_symbol;
 use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
 use crate::error::Error;
-use crate::thread::Thread;
+use crate::gate::thread::Thread;
 use std::ffi::{CStr, CString};
 
 static HOST_PROGRAM: &[u8] = include_bytes!(env!("STILLPOINT_ENGINE_HOST"));

@@ -1,9 +1,9 @@
 //! What a checkpoint, a stop and a resume do with the files that are open through MPI-IO.
 
 use crate::abi;
-use crate::engine::{self, real};
 use crate::error::Result;
 use crate::job::JOB;
+use crate::libmpi::{self, real};
 use crate::virtual_id::file::REPRESENTATIONS;
 use crate::virtual_id::{Datatype, File, Kind, Object, Op};
 use std::fmt::Display;
@@ -38,7 +38,7 @@ pub fn save() -> std::result::Result<(), String> {
         if file.location.borrow().current_path().is_none() {
             return Err(failure("save", file, "it has been deleted, and a resume could not open it"));
         }
-        save_pointers(file).map_err(|error| failure("save the position in", file, engine::describe(error)))?;
+        save_pointers(file).map_err(|error| failure("save the position in", file, libmpi::describe(error)))?;
     }
     Ok(())
 }
@@ -65,10 +65,10 @@ pub fn close_all() {
 
 pub fn reopen_all() -> std::result::Result<(), String> {
     for (name, [read, write, extent, state]) in &*REPRESENTATIONS.borrow() {
-        real::Register_datarep(&**name, read, write, extent, state).map_err(engine::describe)?;
+        real::Register_datarep(&**name, read, write, extent, state).map_err(libmpi::describe)?;
     }
     let reopen_one =
-        |file: &Object<File>| reopen(file).map_err(|error| failure("reopen", file, engine::describe(error)));
+        |file: &Object<File>| reopen(file).map_err(|error| failure("reopen", file, libmpi::describe(error)));
     open_files().into_iter().try_for_each(reopen_one)
 }
 

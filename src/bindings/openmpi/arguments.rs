@@ -2,10 +2,10 @@
 
 use crate::abi::{self, Handle, Word};
 use crate::argument::{Pointer, argument};
-use crate::checkpoint::life;
-use crate::engine::program_symbol;
 use crate::error::Result;
 use crate::gate;
+use crate::libmpi::program_symbol;
+use crate::lifecycle::life;
 use crate::virtual_id::fortran::{from_fortran, to_fortran};
 use crate::virtual_id::{Comm, Datatype, Kind, Object};
 use std::marker::PhantomData;

@@ -7,7 +7,7 @@
 use super::Argument;
 use crate::abi::{self, Word};
 use crate::error::{Error, Result};
-use crate::thread::Thread;
+use crate::gate::thread::Thread;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

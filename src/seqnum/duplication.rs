@@ -3,12 +3,12 @@
 //! The gid comes as a message from the leader. A nonblocking broadcast on the parent would race with the collectives that
 //! Open MPI's duplication starts there as it goes, and would not reach both groups of an intercommunicator.
 
-use super::control;
 use crate::abi::{Real, Status};
-use crate::engine::real;
 use crate::error::{Error, Result};
 use crate::gate::Gated;
-use crate::thread::LEDGER;
+use crate::gate::thread::LEDGER;
+use crate::libmpi::real;
+use crate::messaging::{control, inbox};
 use crate::virtual_id::comm::{Shape, proposed_gid, return_errors};
 use crate::virtual_id::request::{self, Operation, status_of};
 use crate::virtual_id::{Comm, Members, Object, Ref, Request};
@@ -87,7 +87,7 @@ impl Duplication {
         let Some(occasion) = self.awaited.get() else { return true };
         ARRIVED
             .borrow_mut()
-            .extend(std::iter::from_fn(|| control::try_receive::<(Occasion, i64)>(None, control::GID).ok()?));
+            .extend(std::iter::from_fn(|| inbox::try_receive::<(Occasion, i64)>(None, control::GID).ok()?));
         let gid = ARRIVED.borrow_mut().remove(&occasion);
         gid.inspect(|&gid| self.gid.set(gid)).inspect(|_| self.awaited.set(None)).is_some()
     }

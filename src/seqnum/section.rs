@@ -1,8 +1,9 @@
 //! Critical sections: the collective calls, in which no checkpoint is taken and before which a drain parks a thread.
 
-use super::{duplication, wait};
+use super::duplication;
 use crate::gate::Backoff;
-use crate::thread::{LEDGER, Thread};
+use crate::gate::thread::{LEDGER, Thread};
+use crate::messaging::wait;
 use stillpoint_protocol::{Caller, Clock};
 
 /// Ticks the clock and runs `work`, which must not run the program's code. A checkpoint and a resume can happen
