@@ -41,7 +41,7 @@ pub mod service_tag {
     pub const LOOPBACK: i32 = 1;
     pub const HOLD: i32 = 2;
     pub const NEVER_SENT: i32 = 3;
-    pub const FAREWELL: i32 = 4;
+    pub const SHUTDOWN: i32 = 4;
     const FIRST_FOR_PROGRAM: u64 = 16;
     /// Below every library's `MPI_TAG_UB`, and a prime.
     const RANGE: u64 = 32749;

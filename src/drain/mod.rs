@@ -3,16 +3,16 @@
 //! Each rank learns how many messages were ever sent to it, and claims messages until it has had that many. Every
 //! step leaves the descriptors in a state that the program can go on from, so the drain can be abandoned anywhere.
 
-mod mail;
+mod tally;
 
-pub use mail::{Blueprint, outgoing};
+pub use tally::{Blueprint, outgoing};
 
 use crate::abi;
 use crate::error::Result;
 use crate::job::JOB;
 use crate::messaging::synchronous::{self, Description};
 use crate::messaging::{batch, orphans};
-use crate::seqnum::retirement;
+use crate::seqnum::freeing;
 use crate::virtual_id::message::{Arrival, UNCLAIMED};
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Kind, Message, Object, Ref, Request};
@@ -32,14 +32,14 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn new(mail: Vec<(WorldRank, Vec<u8>)>) -> Self {
+    pub fn new(tallies: Vec<(WorldRank, Vec<u8>)>) -> Self {
         let unfinished = Request::table().objects().filter(|request| request.outcome().is_none());
         let mut drain = Self { unfinished: unfinished.map(Object::share).collect(), ..Self::default() };
-        for (sender, letter) in mail {
-            let letter = mail::Letter::open(&letter);
-            drain.sent_here += letter.sent;
-            drain.synchronous.extend(letter.synchronous.into_iter().map(|description| (sender, description)));
-            drain.freed.extend(letter.freed);
+        for (sender, tally) in tallies {
+            let tally = tally::Tally::open(&tally);
+            drain.sent_here += tally.sent;
+            drain.synchronous.extend(tally.synchronous.into_iter().map(|description| (sender, description)));
+            drain.freed.extend(tally.freed);
         }
         drain
     }
@@ -117,7 +117,7 @@ impl Drain {
         UNCLAIMED.take();
         synchronous::take_releases();
         orphans::reap();
-        retirement::take_endings()
+        freeing::take_endings()
     }
 }
 

@@ -5,7 +5,7 @@ use std::arch::{asm, global_asm};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use stillpoint_engine::Passport;
+use stillpoint_engine::ThreadContext;
 use stillpoint_protocol::{Caller, Ledger};
 
 pub static LEDGER: Ledger = Ledger::new();
@@ -16,7 +16,7 @@ pub struct Thread {
     pub holds_lock: Cell<bool>,
     /// The communicator whose handler gets the current call's error, when no argument names it.
     pub blamed: Cell<Option<Handle>>,
-    pub passport: Passport,
+    pub context: ThreadContext,
     pub caller: Arc<Caller>,
     pub thread_pointer: usize,
 }
@@ -38,7 +38,7 @@ impl Thread {
             depth: AtomicU32::new(0),
             holds_lock: Cell::new(false),
             blamed: Cell::new(None),
-            passport: Passport::new(),
+            context: ThreadContext::new(),
             caller: LEDGER.add_caller(),
             thread_pointer: stillpoint_engine::thread_pointer(),
         }));

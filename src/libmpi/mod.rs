@@ -30,7 +30,7 @@ pub fn boot(environment: &[CString], is_resume: bool) -> Result<(), String> {
 }
 
 pub fn symbol(name: &CStr) -> Option<Word> {
-    stillpoint_engine::symbol(&Thread::current().passport, name)
+    stillpoint_engine::symbol(&Thread::current().context, name)
 }
 
 /// The engine's own words for an error.

@@ -18,7 +18,7 @@ macro_rules! call_engine {
         let address = ADDRESSES[$position].load(Relaxed);
         // SAFETY: `resolve` stored the engine's function of this name, which takes this many words, or `missing`.
         let function = unsafe { std::mem::transmute::<Word, extern "C" fn($($type),*) -> i32>(address) };
-        Error::check(Thread::current().passport.cross(move || function($($word),*)))
+        Error::check(Thread::current().context.cross(move || function($($word),*)))
     }};
 }
 

@@ -141,7 +141,7 @@ fn end() -> Result<()> {
     orphans::reap();
     let ending = gate::outside(stillpoint_coordinator::finish);
     gate::run_postponed();
-    super::farewell::last_communication()?;
+    super::shutdown::last_communication()?;
     gate::outside(|| ending.leave());
     real::Finalize()?;
     ENDED_IN.store(std::process::id(), SeqCst);
@@ -156,7 +156,7 @@ pub fn at_exit() {
     IS_EXITING.store(true, SeqCst);
     if ENDED_IN.load(SeqCst) == std::process::id() {
         stillpoint_coordinator::job_exited();
-        gate::pass(|| (), |thread| stillpoint_engine::run_exit_handlers(&thread.passport));
+        gate::pass(|| (), |thread| stillpoint_engine::run_exit_handlers(&thread.context));
     } else if RUNNING_IN.load(SeqCst) == std::process::id() && HAS_SESSIONS.load(SeqCst) && USERS.load(SeqCst) == 0 {
         gate::pass(|| (), |_| end().unwrap_or_else(|error| abort(&libmpi::describe(error), abi::ERR_OTHER)));
     }

@@ -1,9 +1,9 @@
 //! MPI's part in the steps of a checkpoint and of a resume, which `stillpoint_coordinator` puts in order.
 
-mod farewell;
 mod files;
 pub mod life;
 mod rebuild;
+mod shutdown;
 pub mod time;
 mod windows;
 
@@ -77,8 +77,8 @@ impl Mpi for Runtime {
         drain::outgoing()
     }
 
-    fn start_drain(&mut self, mail: Vec<(WorldRank, Vec<u8>)>) {
-        self.drain.0 = Drain::new(mail);
+    fn start_drain(&mut self, tallies: Vec<(WorldRank, Vec<u8>)>) {
+        self.drain.0 = Drain::new(tallies);
     }
 
     fn drain_step(&mut self) -> std::result::Result<Option<String>, String> {
@@ -103,7 +103,7 @@ impl Mpi for Runtime {
     }
 
     fn footprint(&mut self) -> Footprint {
-        let engine = stillpoint_engine::footprint(&Thread::current().passport);
+        let engine = stillpoint_engine::footprint(&Thread::current().context);
         Footprint {
             memory: engine.memory,
             descriptors: engine.descriptors,
@@ -159,12 +159,12 @@ impl Mpi for Runtime {
             }
         }
         files::close_all();
-        let _the_checkpoint_is_safe_already = farewell::last_communication();
+        let _the_checkpoint_is_safe_already = shutdown::last_communication();
     }
 
     fn shut_down(&mut self, status: i32) -> ! {
         let _the_checkpoint_is_safe_already = real::Finalize();
-        stillpoint_engine::run_exit_handlers(&Thread::current().passport);
+        stillpoint_engine::run_exit_handlers(&Thread::current().context);
         // SAFETY: ends the process. The program's buffered output is in the checkpoint, and must not be written twice.
         unsafe { libc::_exit(status) }
     }

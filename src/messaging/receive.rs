@@ -6,7 +6,7 @@ use crate::argument::Statuses;
 use crate::error::Result;
 use crate::job::JOB;
 use crate::libmpi::real;
-use crate::virtual_id::message::{Arrival, Place};
+use crate::virtual_id::message::{Arrival, Storage};
 use crate::virtual_id::request::{Operation, Receive, Work, status_of};
 use crate::virtual_id::{Datatype, Kind, Ref, Request};
 use std::cell::Cell;
@@ -114,7 +114,7 @@ pub fn claim(from: Envelope) -> Result<Option<Rc<Arrival>>> {
 /// Receives a claimed message.
 pub fn deliver(arrival: Rc<Arrival>, into: Span, comm: Handle) -> Result<Ref<Request>> {
     release(&arrival)?;
-    if let Place::Matched(mut message) = arrival.place.get() {
+    if let Storage::Matched(mut message) = arrival.place.get() {
         let mut engine = Real::default();
         counted!(into.count, Imrecv | Imrecv_c(into.buffer, into.count, into.datatype, &mut message, &mut engine))?;
         return Ok(Request::in_engine(engine, comm, || Work::Transfer));

@@ -29,14 +29,14 @@ pub static UNCLAIMED: Gated<RefCell<Vec<Rc<Arrival>>>> = Gated(RefCell::new(Vec:
 pub struct Arrival {
     /// What a probe reports.
     pub status: Status,
-    pub place: Cell<Place>,
+    pub place: Cell<Storage>,
     pub bytes: RefCell<Vec<u8>>,
     /// The synchronous send that must not complete before the program receives this: its rank and ticket.
     pub holds: Cell<Option<(WorldRank, u64)>>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum Storage {
     /// In the engine, behind this message handle.
     Matched(Real),
     /// On its way into `bytes`, by this request.
@@ -52,7 +52,7 @@ impl Arrival {
         status.error = 0;
         Ok((found != 0).then(|| {
             JOB.count_received();
-            let place = Cell::new(Place::Matched(message));
+            let place = Cell::new(Storage::Matched(message));
             Rc::new(Self { status, place, bytes: RefCell::default(), holds: Cell::new(None) })
         }))
     }
@@ -71,20 +71,20 @@ impl Arrival {
 
     /// Moves the message into our own memory, as far as it goes without waiting. Returns whether it is there.
     pub fn store(&self) -> Result<bool> {
-        if let Place::Matched(mut message) = self.place.get() {
+        if let Storage::Matched(mut message) = self.place.get() {
             let (count, datatype) = Datatype::packed_bytes(self.status.bytes())?;
             let mut request = Real::default();
             self.bytes.replace(vec![0; self.status.bytes()]);
             real::Imrecv(&mut self.bytes.borrow_mut()[..], count, &datatype, &mut message, &mut request)?;
-            self.place.set(Place::Receiving(request));
+            self.place.set(Storage::Receiving(request));
         }
-        if let Place::Receiving(mut request) = self.place.get() {
+        if let Storage::Receiving(mut request) = self.place.get() {
             let mut is_done = 0i32;
             real::Test(&mut request, &mut is_done, abi::STATUS_IGNORE)?;
             if is_done != 0 {
-                self.place.set(Place::Stored);
+                self.place.set(Storage::Stored);
             }
         }
-        Ok(matches!(self.place.get(), Place::Stored))
+        Ok(matches!(self.place.get(), Storage::Stored))
     }
 }

@@ -5,7 +5,7 @@ use crate::abi::{self, Handle, Real, Word};
 use crate::argument::Pointer;
 use crate::error::{Error, Result};
 use crate::gate;
-use crate::seqnum::{retirement, section};
+use crate::seqnum::{freeing, section};
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Comm, Object, Ref, Request};
 use std::any::Any;
@@ -58,7 +58,7 @@ pub fn persistent(
     start: impl Fn(&Object<Comm>, &mut Real) -> Result<()> + 'static,
 ) -> Result<()> {
     request.check()?;
-    retirement::advance()?;
+    freeing::advance()?;
     let (private, start) = (constructor::private_copy(comm)?, Rc::new(start));
     let object = private.object();
     let start = move || Ok(pending(begin(object, &*start)?, object, calls_program, Some(Box::new(start.clone()))));

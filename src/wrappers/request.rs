@@ -5,7 +5,7 @@ use crate::argument::{Pointer, length};
 use crate::error::{Error, Result, require};
 use crate::gate::thread::Thread;
 use crate::messaging::orphans;
-use crate::seqnum::retirement;
+use crate::seqnum::freeing;
 use crate::virtual_id::request::Work;
 use crate::virtual_id::{Kind, Request};
 
@@ -16,7 +16,7 @@ pub fn free(place: Pointer<Handle>) -> Result<()> {
         Work::Own(operation) => operation.release(),
         Work::Persistent(persistent) => {
             persistent.active.take().into_iter().for_each(orphans::adopt);
-            persistent.private.iter().cloned().for_each(retirement::begin);
+            persistent.private.iter().cloned().for_each(freeing::begin);
             return Ok(());
         }
         _ => Ok(()),

@@ -16,6 +16,13 @@
 #define HAS_MPI4_OBJECTS 0
 #endif
 
+/* The standard's ABI has other names for these. */
+#ifdef MPI_H_ABI
+#define MPI_Fint int
+#define MPI_Comm_c2f MPI_Comm_toint
+#define MPI_Comm_f2c MPI_Comm_fromint
+#endif
+
 /* In MPI_COMM_WORLD; left and right are the neighbours on a ring. */
 static int rank, size, left, right;
 

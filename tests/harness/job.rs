@@ -189,12 +189,15 @@ impl Job {
     /// Any command, as the job's user, in its working directory and environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut path = self.folder().join("bin").into_os_string();
+        // Intel's `mpirun` is a script that looks there for its launcher.
+        self.mpi.root().into_iter().for_each(|(_, root)| path.extend([":".into(), root, "/bin".into()]));
         path.push(":/usr/local/bin:/usr/bin:/bin");
         let mut command = Command::new(program);
         command.current_dir(self.path("")).stdin(Stdio::null()).env_remove("LD_LIBRARY_PATH").env("PATH", path);
         command.env("HOME", self.folder()).env("TMPDIR", self.folder().join("tmp")).env("OMP_NUM_THREADS", "1");
         command.env("WINDOW_CYCLES", (self.stops + 1).to_string()).envs(self.environment.iter().cloned());
-        command.envs(self.mpi.root());
+        // A launcher does not show this ABI, and so a script needs the option.
+        command.envs(self.mpi.root()).envs(self.mpi.has_standard_abi.then_some(("STILLPOINT_MPI", "standard")));
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }

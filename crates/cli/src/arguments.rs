@@ -37,7 +37,7 @@ pub enum Command {
     /// Checkpoint a running job, and return once the checkpoint is durable
     Checkpoint {
         #[command(flatten)]
-        place: Place,
+        place: DirectoryArgument,
         #[command(flatten)]
         store: Store,
         /// Then make the job exit with status 75
@@ -86,7 +86,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct DirectoryArgument {
     /// The job's checkpoint directory
     #[arg(long, env = settings::DIR.variable, default_value = settings::DIR.default, value_hint = ValueHint::DirPath)]
     dir: PathBuf,
@@ -95,7 +95,7 @@ pub struct Place {
     given: Option<PathBuf>,
 }
 
-impl Place {
+impl DirectoryArgument {
     pub fn dir(&self) -> &Path {
         self.given.as_ref().unwrap_or(&self.dir)
     }
@@ -111,7 +111,7 @@ pub enum Language {
 #[derive(Args)]
 pub struct Pruning {
     #[command(flatten)]
-    pub place: Place,
+    pub place: DirectoryArgument,
     /// The checkpoints that stay, as for `run`
     #[arg(long, value_name = settings::KEEP.value, default_value = "1")]
     pub keep: String,
@@ -133,7 +133,7 @@ pub struct Store {
 #[derive(Args)]
 pub struct Report {
     #[command(flatten)]
-    pub place: Place,
+    pub place: DirectoryArgument,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

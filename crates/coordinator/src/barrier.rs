@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use stillpoint_kvdb::{Command, Error, Kvdb, Reply};
 
 use crate::failure::Failure;
-use crate::letters;
+use crate::keys;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Barrier {
@@ -23,7 +23,7 @@ impl Barrier {
     const ALL: [Self; 4] = [Self::Stopped, Self::Drained, Self::Snapshot, Self::Written];
 
     fn key(self, number: u64) -> String {
-        letters::of_checkpoint(number, format_args!("{self:?}"))
+        keys::of_checkpoint(number, format_args!("{self:?}"))
     }
 
     pub fn arrive(self, number: u64, parties: u32) -> Command {

@@ -17,7 +17,7 @@ use stillpoint_undo::record;
 
 use crate::barrier::{self, Barrier};
 use crate::failure::Failure;
-use crate::letters;
+use crate::keys;
 use crate::steps::{Attempt, LONGEST_WRITE};
 
 /// How often a rank that waits for the decision to stop looks in the directory.
@@ -43,16 +43,16 @@ pub fn undecided_marker(directory: &Directory, number: u64) -> PathBuf {
 }
 
 pub fn verdict(number: u64, is_committed: bool) -> Command {
-    Command::Publish { key: verdict_key(number), value: letters::encode(&is_committed) }
+    Command::Publish { key: verdict_key(number), value: keys::encode(&is_committed) }
 }
 
 fn verdict_key(number: u64) -> String {
-    letters::of_checkpoint(number, "verdict")
+    keys::of_checkpoint(number, "verdict")
 }
 
 impl Attempt<'_> {
     fn receipts_key(&self) -> String {
-        letters::of_checkpoint(self.announcement.number, "receipts")
+        keys::of_checkpoint(self.announcement.number, "receipts")
     }
 
     fn receipt(&self, report: &Report) -> Command {
@@ -60,7 +60,7 @@ impl Attempt<'_> {
         let lost = paused.end - self.began + report.lost_in_background.unwrap_or_default();
         let receipt =
             Receipt { rank: self.session.rank(), report: report.clone(), pause: paused.end - paused.start, lost };
-        Command::Append { key: self.receipts_key(), value: letters::encode(&receipt) }
+        Command::Append { key: self.receipts_key(), value: keys::encode(&receipt) }
     }
 
     /// For rank 0.
@@ -69,7 +69,7 @@ impl Attempt<'_> {
         let receipts =
             self.meet(Barrier::Written, Instant::now() + LONGEST_WRITE, vec![self.receipt(report)], Some(collect))?;
         let receipts = receipts.ok_or(Error::Garbled)?.into_values()?;
-        let mut receipts = receipts.iter().map(|bytes| letters::decode(bytes)).collect::<Result<Vec<Receipt>, _>>()?;
+        let mut receipts = receipts.iter().map(|bytes| keys::decode(bytes)).collect::<Result<Vec<Receipt>, _>>()?;
         receipts.sort_by_key(|receipt| receipt.rank);
         if !receipts.iter().map(|receipt| receipt.rank).eq(0..self.session.placement.size) {
             return Err(Error::Garbled.into());
@@ -141,7 +141,7 @@ impl Attempt<'_> {
                 store.ask(Command::Await { key: verdict_key(number), timeout: LOOK_PERIOD })?.into_value()
             });
             match heard {
-                Ok(Some(verdict)) => break letters::decode(&verdict)?,
+                Ok(Some(verdict)) => break keys::decode(&verdict)?,
                 Ok(None) => {}
                 Err(_) => std::thread::sleep(LOOK_PERIOD),
             }

@@ -1,7 +1,7 @@
 //! How the command line reaches a running job, from any host that sees its directory and its KVDB.
 //!
 //! Rank 0 leaves a `contact` file in the directory for as long as it listens. The file never holds a
-//! password, and its version covers every key and letter that is used here.
+//! password, and its version covers every key and value that is used here.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
@@ -16,7 +16,7 @@ use stillpoint_directory::{Directory, JobState};
 use stillpoint_kvdb::{Address, Command, Connection, Error, Kvdb};
 
 use crate::failure::JOB_ENDS;
-use crate::letters::{self, Announcement, Answer, Request};
+use crate::keys::{self, Announcement, Answer, Request};
 use crate::session::random_name;
 
 pub const VERSION: u32 = 1;
@@ -115,17 +115,17 @@ fn ask(
     on_progress: &mut dyn FnMut(Option<&Progress>),
 ) -> Result<Option<Answer>> {
     let Request::Command { id, .. } = request else { unreachable!("only commands are answered") };
-    let wait = Command::Await { key: letters::answer(id), timeout: LOOK_PERIOD };
-    let mut reply = store.execute(&[letters::post(0, request), wait.clone()])?.swap_remove(1);
+    let wait = Command::Await { key: keys::answer(id), timeout: LOOK_PERIOD };
+    let mut reply = store.execute(&[keys::post(0, request), wait.clone()])?.swap_remove(1);
     let mut last_sign = Instant::now();
     loop {
         if let Some(answer) = reply.into_value()? {
             // An embedded store is gone with a job that stopped.
-            let _ = store.ask(Command::Clear { prefix: letters::answer(id) });
-            return Ok(Some(letters::decode(&answer)?));
+            let _ = store.ask(Command::Clear { prefix: keys::answer(id) });
+            return Ok(Some(keys::decode(&answer)?));
         }
         if !directory.is_running()? || Contact::read(directory)?.as_ref() != Some(contact) {
-            store.ask(Command::Clear { prefix: letters::inbox(0) })?;
+            store.ask(Command::Clear { prefix: keys::inbox(0) })?;
             return Ok(None);
         }
         let progress = read_progress(store)?;
@@ -175,8 +175,8 @@ fn newest_checkpoint(directory: &Directory) -> Result<Option<u64>> {
 }
 
 fn read_progress(store: &mut Connection) -> Result<Option<Progress>, Error> {
-    let Some(value) = store.ask(Command::Get { key: letters::PROGRESS.into() })?.into_value()? else { return Ok(None) };
-    let Some(mut progress): Option<Progress> = letters::decode(&value)? else { return Ok(None) };
+    let Some(value) = store.ask(Command::Get { key: keys::PROGRESS.into() })?.into_value()? else { return Ok(None) };
+    let Some(mut progress): Option<Progress> = keys::decode(&value)? else { return Ok(None) };
     if progress.step == Step::Messages {
         let complaints = Command::Range { key: complaints_key(progress.number), start: 0, limit: MOST_COMPLAINTS };
         let lines = store.ask(complaints)?.into_values()?;
@@ -187,11 +187,11 @@ fn read_progress(store: &mut Connection) -> Result<Option<Progress>, Error> {
 
 pub(crate) fn progress_is(announcement: &Announcement, step: Step, waiting_for: Vec<String>) -> Command {
     let progress = Progress { number: announcement.number, stop: announcement.stop, step, waiting_for };
-    Command::Set { key: letters::PROGRESS.into(), value: letters::encode(&Some(progress)) }
+    Command::Set { key: keys::PROGRESS.into(), value: keys::encode(&Some(progress)) }
 }
 
 pub(crate) fn progress_ends() -> Command {
-    Command::Set { key: letters::PROGRESS.into(), value: letters::encode(&None::<Progress>) }
+    Command::Set { key: keys::PROGRESS.into(), value: keys::encode(&None::<Progress>) }
 }
 
 pub(crate) fn complain(number: u64, line: String) -> Command {
@@ -199,7 +199,7 @@ pub(crate) fn complain(number: u64, line: String) -> Command {
 }
 
 fn complaints_key(number: u64) -> String {
-    letters::of_checkpoint(number, "complaints")
+    keys::of_checkpoint(number, "complaints")
 }
 
 /// One line: `stillpoint contact VERSION NAMESPACE [URL]`.

@@ -10,8 +10,8 @@ use stillpoint_kvdb::{Error, Kvdb};
 use crate::alarm::WAKE;
 use crate::failure::Failure;
 use crate::journal::Journal;
+use crate::keys::{self, Announcement, Request};
 use crate::leader::Leader;
-use crate::letters::{self, Announcement, Request};
 use crate::neighbours::Neighbours;
 use crate::pause::Pause;
 use crate::requests::{self, Wish};
@@ -111,15 +111,15 @@ impl Coordinator {
         (newest.number > self.memory.joined).then(|| (newest, Order::announced(newest.stop)))
     }
 
-    /// Sleeps until there are letters, the alarm rings, or `until` has come.
-    fn read_inbox<Letter: serde::de::DeserializeOwned>(&mut self, until: Option<Instant>) -> Vec<Letter> {
+    /// Sleeps until there are entries, the alarm rings, or `until` has come.
+    fn read_inbox<Entry: serde::de::DeserializeOwned>(&mut self, until: Option<Instant>) -> Vec<Entry> {
         let stop_on = &self.session.launch.settings.stop_on;
         signals::reclaim(stop_on);
         let next_reclaim = (!stop_on.is_empty()).then(|| Instant::now() + signals::RECLAIM_PERIOD);
         let until = until.into_iter().chain(next_reclaim).min();
-        let inbox = letters::inbox(self.session.rank());
+        let inbox = keys::inbox(self.session.rank());
         match self.tell_untold().and_then(|()| self.session.store.watch(&inbox, WAKE.descriptor(), until)) {
-            Ok(letters) => letters.iter().filter_map(|letter| letters::decode(letter).ok()).collect(),
+            Ok(entries) => entries.iter().filter_map(|entry| keys::decode(entry).ok()).collect(),
             Err(error) => {
                 tracing::trace!("rank {}: {error}", self.session.rank());
                 // The server may come back empty.
@@ -145,7 +145,7 @@ impl Coordinator {
         }
         if let Some(wish) = memory.wish.filter(|_| !memory.is_wish_sent) {
             store.reconnect()?;
-            store.ask(letters::post(0, &Request::Rank { wish, after: memory.joined }))?;
+            store.ask(keys::post(0, &Request::Rank { wish, after: memory.joined }))?;
             memory.is_wish_sent = true;
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::commit::{self, Committed};
 use crate::control::{self, Step};
 use crate::failure::{Failure, JOB_ENDS, MAY_PASS};
 use crate::journal::LogError;
-use crate::letters::{self, Announcement, Answer};
+use crate::keys::{self, Announcement, Answer};
 use crate::lookout::Lookout;
 use crate::schedule::{Order, Schedule};
 use crate::session::Session;
@@ -55,7 +55,7 @@ impl Leader {
             created.map_err(|error| Failure::here(format!("cannot create {}: {error}", marker.display())))?;
         }
         let mut batch = vec![control::progress_is(announcement, Step::Collectives, Vec::new())];
-        batch.extend((1..session.placement.size).map(|rank| letters::post(rank, announcement)));
+        batch.extend((1..session.placement.size).map(|rank| keys::post(rank, announcement)));
         session.store.execute(&batch)?;
         Ok(())
     }
@@ -90,7 +90,7 @@ impl Leader {
             Err(error) => tracing::warn!("older checkpoints could not be removed: {error}"),
         }
         // Every rank has joined this checkpoint, and so is done with all before it.
-        let clear = |number| Command::Clear { prefix: letters::of_checkpoint(number, "") };
+        let clear = |number| Command::Clear { prefix: keys::of_checkpoint(number, "") };
         self.untold.extend((self.uncleared..=number).map(clear));
         self.uncleared = number + 1;
         self.conclude(session, number, order, &Ok(number));
@@ -116,7 +116,7 @@ impl Leader {
     }
 
     fn conclude(&mut self, session: &mut Session, number: u64, order: &Order, answer: &Answer) {
-        let publish = |id: &String| Command::Publish { key: letters::answer(id), value: letters::encode(answer) };
+        let publish = |id: &String| Command::Publish { key: keys::answer(id), value: keys::encode(answer) };
         self.untold.extend(order.commands.iter().map(publish));
         let mut batch = self.untold.clone();
         batch.push(control::progress_ends());

@@ -47,11 +47,11 @@ pub trait Mpi: Send {
     /// Whether draining can call the program, as a pending collective with a user operation does.
     fn runs_program_code(&self) -> bool;
 
-    /// Sparse mail for other ranks, such as counts of messages.
+    /// Sparse tallies for other ranks, such as counts of messages.
     fn outgoing(&mut self) -> Vec<(WorldRank, Vec<u8>)>;
 
     /// Takes what all ranks addressed to this one, by sender.
-    fn start_drain(&mut self, mail: Vec<(WorldRank, Vec<u8>)>);
+    fn start_drain(&mut self, tallies: Vec<(WorldRank, Vec<u8>)>);
 
     /// Returns what is still awaited, or `None` once this rank has drained.
     fn drain_step(&mut self) -> Result<Option<String>, String>;

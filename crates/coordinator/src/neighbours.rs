@@ -7,7 +7,7 @@ use stillpoint_image::{Frozen, Holdings};
 use stillpoint_interpose::ids::Identity;
 use stillpoint_kvdb::{Command, Error, Reply};
 
-use crate::{Mpi, Placement, letters};
+use crate::{Mpi, Placement, keys};
 
 /// The ranks of this host at a checkpoint, in ascending order.
 #[derive(Default)]
@@ -25,16 +25,16 @@ struct Greeting {
 impl Neighbours {
     /// The commands that go before and after a barrier.
     pub fn exchange(number: u64, placement: &Placement, own: &Holdings) -> (Command, Command) {
-        let key = letters::of_checkpoint(number, format_args!("host/{}", placement.first_on_host));
+        let key = keys::of_checkpoint(number, format_args!("host/{}", placement.first_on_host));
         (
-            Command::Append { key: key.clone(), value: letters::encode(own) },
+            Command::Append { key: key.clone(), value: keys::encode(own) },
             Command::Range { key, start: 0, limit: u32::MAX },
         )
     }
 
     pub fn from_reply(reply: Option<Reply>, placement: &Placement) -> Result<Self, Error> {
-        let letters = reply.ok_or(Error::Garbled)?.into_values()?;
-        let mut all = letters.iter().map(|letter| letters::decode(letter)).collect::<Result<Vec<Holdings>, _>>()?;
+        let entries = reply.ok_or(Error::Garbled)?.into_values()?;
+        let mut all = entries.iter().map(|entry| keys::decode(entry)).collect::<Result<Vec<Holdings>, _>>()?;
         all.sort_by_key(|holdings| holdings.rank);
         (all.len() == placement.ranks_on_host as usize).then_some(Self(all)).ok_or(Error::Garbled)
     }
@@ -46,9 +46,9 @@ impl Neighbours {
         let warnings = std::mem::take(&mut news.warnings);
         let time_namespace = std::fs::read("/proc/self/timens_offsets").unwrap_or_default();
         let own = Greeting { former_host: self.0.first().map(|first| first.rank), time_namespace, news: news.clone() };
-        for greeting in mpi.gather_on_host(letters::encode(&own)) {
+        for greeting in mpi.gather_on_host(keys::encode(&own)) {
             let Greeting { former_host, time_namespace, news: other } =
-                letters::decode(&greeting).map_err(|error| anyhow!("{error}"))?;
+                keys::decode(&greeting).map_err(|error| anyhow!("{error}"))?;
             if former_host == own.former_host {
                 let clock_offsets =
                     if time_namespace == own.time_namespace { other.clock_offsets } else { news.clock_offsets };

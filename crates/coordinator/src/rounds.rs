@@ -9,7 +9,7 @@ use stillpoint_protocol::{Holdups, Host, Participant, Reason, drain};
 
 use crate::control::{self, Step};
 use crate::failure::{Failure, JOB_ENDS};
-use crate::letters::{self, Announcement};
+use crate::keys::{self, Announcement};
 use crate::steps::Attempt;
 use crate::{Mpi, barrier, requests};
 
@@ -40,7 +40,7 @@ impl Attempt<'_> {
     pub fn drain_collectives(&mut self) -> Result<(), Failure> {
         let (announcement, rank) = (self.announcement, self.session.rank());
         let participant = Participant {
-            namespace: &letters::of_checkpoint(announcement.number, "rounds"),
+            namespace: &keys::of_checkpoint(announcement.number, "rounds"),
             rank: self.session.placement.rank,
             size: self.session.placement.size,
             timeout: self.session.launch.settings.drain_timeout,

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::letters::Request;
+use crate::keys::Request;
 use crate::requests::Wish;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);

@@ -13,7 +13,7 @@ use stillpoint_launch::Launch;
 
 use crate::alarm::WAKE;
 use crate::control::Contact;
-use crate::{Mpi, Placement, letters};
+use crate::{Mpi, Placement, keys};
 
 /// A server that is silent for `--drain-timeout`, within these bounds, counts as dead.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
@@ -100,10 +100,10 @@ impl Session {
     fn leave_server(&mut self) -> Result<(), Error> {
         self.store.redial()?;
         // MPICH's `MPI_Finalize` hangs over TCP if one rank enters it while another still drives MPI.
-        let (key, parties) = (letters::QUIET.to_owned(), self.placement.size);
+        let (key, parties) = (keys::QUIET.to_owned(), self.placement.size);
         let meet = [Command::Arrive { key: key.clone(), parties }, Command::Await { key, timeout: PATIENCE.0 }];
         self.store.execute(&meet)?;
-        let departed = self.store.ask(Command::Add { key: letters::DEPARTED.into(), amount: 1 })?.into_number()?;
+        let departed = self.store.ask(Command::Add { key: keys::DEPARTED.into(), amount: 1 })?.into_number()?;
         if departed == u64::from(self.placement.size) {
             self.store.ask(Command::Clear { prefix: String::new() })?;
         }

@@ -16,7 +16,7 @@ use crate::barrier::{self, Barrier};
 use crate::control::{self, Step};
 use crate::failure::Failure;
 use crate::journal::Journal;
-use crate::letters::{self, Announcement};
+use crate::keys::{self, Announcement};
 use crate::neighbours::Neighbours;
 use crate::pause::Pause;
 use crate::session::Session;
@@ -55,7 +55,7 @@ impl Attempt<'_> {
         let deadline = (self.began + self.session.launch.settings.drain_timeout).max(Instant::now() + GRACE);
         self.pause.close_gate(self.mpi, deadline)?;
         self.pause.freeze(self.mpi, deadline)?;
-        self.exchange_mail(deadline)?;
+        self.exchange_tallies(deadline)?;
         self.drain_messages(deadline)?;
         let mut stock = self.take_stock(deadline)?;
         self.mpi.before_save().map_err(Failure::here)?;
@@ -76,23 +76,21 @@ impl Attempt<'_> {
         Ok(Outcome::Written(report))
     }
 
-    fn exchange_mail(&mut self, deadline: Instant) -> Result<(), Failure> {
+    fn exchange_tallies(&mut self, deadline: Instant) -> Result<(), Failure> {
         let (number, me) = (self.announcement.number, self.session.rank());
-        let mailbox = |rank: u32| letters::of_checkpoint(number, format_args!("mail/{rank}"));
-        let send = |(to, mail): (WorldRank, Vec<u8>)| Command::Append {
-            key: mailbox(to.0),
-            value: letters::encode(&(me, mail)),
-        };
+        let list = |rank: u32| keys::of_checkpoint(number, format_args!("tallies/{rank}"));
+        let send =
+            |(to, tally): (WorldRank, Vec<u8>)| Command::Append { key: list(to.0), value: keys::encode(&(me, tally)) };
         let outgoing = self.mpi.outgoing().into_iter().map(send).collect();
-        let collect = Command::Range { key: mailbox(me), start: 0, limit: u32::MAX };
+        let collect = Command::Range { key: list(me), start: 0, limit: u32::MAX };
         let incoming = self.meet(Barrier::Stopped, deadline + GRACE, outgoing, Some(collect))?.ok_or(Error::Garbled)?;
-        let mut mail = Vec::new();
-        for letter in incoming.into_values()? {
-            let (sender, content) = letters::decode(&letter)?;
-            mail.push((WorldRank(sender), content));
+        let mut tallies = Vec::new();
+        for entry in incoming.into_values()? {
+            let (sender, content) = keys::decode(&entry)?;
+            tallies.push((WorldRank(sender), content));
         }
-        mail.sort_by_key(|(sender, _)| sender.0);
-        self.mpi.start_drain(mail);
+        tallies.sort_by_key(|(sender, _)| sender.0);
+        self.mpi.start_drain(tallies);
         Ok(())
     }
 

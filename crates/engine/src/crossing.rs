@@ -29,12 +29,12 @@ pub(crate) fn choose(crossing: Crossing) {
 
 /// One thread's right to enter the engine.
 ///
-/// A thread has one passport, which crosses only on that thread's thread pointer and is dropped when the thread ends.
-pub struct Passport {
+/// A thread has one context, which crosses only on that thread's thread pointer and is dropped when the thread ends.
+pub struct ThreadContext {
     loan: AtomicPtr<Loan>,
 }
 
-impl Passport {
+impl ThreadContext {
     pub const fn new() -> Self {
         Self { loan: AtomicPtr::new((&raw const NO_LOAN).cast_mut()) }
     }
@@ -86,13 +86,13 @@ impl Passport {
     }
 }
 
-impl Default for Passport {
+impl Default for ThreadContext {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl Drop for Passport {
+impl Drop for ThreadContext {
     fn drop(&mut self) {
         self.loan().give_back();
     }

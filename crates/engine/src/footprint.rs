@@ -1,6 +1,6 @@
 //! What belongs to the engine, and is left out of a checkpoint.
 
-use crate::{ARENA, Passport, running};
+use crate::{ARENA, ThreadContext, running};
 use rustix::fs::{Dir, FileType, Mode, OFlags};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -17,9 +17,9 @@ pub struct Footprint {
 }
 
 /// Safe while the program's threads are frozen.
-pub fn footprint(passport: &Passport) -> Footprint {
-    let numbers = |listing| list(passport, listing).into_iter().map(|[number, _]| number as i32).collect();
-    let mut memory: Vec<_> = list(passport, Listing::Memory).into_iter().map(|[start, end]| start..end).collect();
+pub fn footprint(context: &ThreadContext) -> Footprint {
+    let numbers = |listing| list(context, listing).into_iter().map(|[number, _]| number as i32).collect();
+    let mut memory: Vec<_> = list(context, Listing::Memory).into_iter().map(|[start, end]| start..end).collect();
     memory.push(ARENA);
     memory.sort_by_key(|range| range.start);
     memory.dedup_by(|next, kept| {
@@ -37,13 +37,13 @@ pub fn footprint(passport: &Passport) -> Footprint {
     }
 }
 
-fn list(passport: &Passport, listing: Listing) -> Vec<[usize; 2]> {
+fn list(context: &ThreadContext, listing: Listing) -> Vec<[usize; 2]> {
     let list = running::host().list;
     let mut items = vec![[0; 2]; 512];
     loop {
         let (out, capacity) = (items.as_mut_ptr(), items.len());
         // SAFETY: `out` has room for `capacity` items.
-        let count = passport.cross(|| unsafe { list(listing, out, capacity) });
+        let count = context.cross(|| unsafe { list(listing, out, capacity) });
         items.resize(count, [0; 2]);
         if count <= capacity {
             return items;

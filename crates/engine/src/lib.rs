@@ -20,7 +20,7 @@ mod window;
 
 pub use boot::{Boot, boot, flush_program_at_exit};
 pub use control_block::with_thread_pointer;
-pub use crossing::{Crossing, Passport, call_back, crossing, owns_thread};
+pub use crossing::{Crossing, ThreadContext, call_back, crossing, owns_thread};
 pub use error::Error;
 pub use footprint::{Footprint, adopt_new_descriptors, footprint};
 pub use stillpoint_engine_host::ARENA;
@@ -29,15 +29,15 @@ pub use stillpoint_engine_host::raw::thread_pointer;
 use std::ffi::CStr;
 
 /// The address of a function or variable in the engine.
-pub fn symbol(passport: &Passport, name: &CStr) -> Option<usize> {
+pub fn symbol(context: &ThreadContext, name: &CStr) -> Option<usize> {
     let (look_up, name) = (running::host().symbol, name.as_ptr());
     // SAFETY: `name` is a C string.
-    let address = passport.cross(|| unsafe { look_up(name) });
+    let address = context.cross(|| unsafe { look_up(name) });
     (address != 0).then_some(address)
 }
 
 /// Runs the engine's `atexit` handlers and destructors, and flushes its stdio. The MPI library is unusable afterwards.
-pub fn run_exit_handlers(passport: &Passport) {
+pub fn run_exit_handlers(context: &ThreadContext) {
     let run = running::host().run_exit_handlers;
-    passport.cross(|| run());
+    context.cross(|| run());
 }

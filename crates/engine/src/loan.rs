@@ -25,7 +25,7 @@ pub struct Loan {
     next: AtomicPtr<Loan>,
 }
 
-/// What a passport starts with. It never has a lender.
+/// What a context starts with. It never has a lender.
 pub static NO_LOAN: Loan = Loan::new();
 static POOL: AtomicPtr<Loan> = AtomicPtr::new(ptr::null_mut());
 
@@ -117,7 +117,7 @@ impl Loan {
         if dtv == 0 {
             return false;
         }
-        debug_assert_eq!(self.borrower.load(Relaxed), thread_pointer(), "another thread's passport");
+        debug_assert_eq!(self.borrower.load(Relaxed), thread_pointer(), "another thread's context");
         self.way_back.store(control_block::dtv(), Relaxed);
         // SAFETY: only engine code runs until `leave_shared`.
         unsafe { control_block::set_dtv(dtv) };

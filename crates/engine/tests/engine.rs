@@ -9,12 +9,12 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Barrier, mpsc};
 use std::{fs, mem, ptr, thread};
-use stillpoint_engine::{Passport, adopt_new_descriptors, call_back, footprint, owns_thread, thread_pointer};
+use stillpoint_engine::{ThreadContext, adopt_new_descriptors, call_back, footprint, owns_thread, thread_pointer};
 use stillpoint_engine_host::raw::{Action, SIGSETXID};
 
 thread_local! {
     static MARK: Cell<usize> = const { Cell::new(0) };
-    static PASSPORT: Passport = const { Passport::new() };
+    static CONTEXT: ThreadContext = const { ThreadContext::new() };
 }
 static SEEN: AtomicUsize = AtomicUsize::new(0);
 
@@ -50,11 +50,11 @@ fn threads_have_engine_storage_of_their_own() {
             for mark in 0..12 {
                 let all_started = &all_started;
                 scope.spawn(move || {
-                    let passport = Passport::new();
+                    let context = ThreadContext::new();
                     MARK.set(mark);
-                    (0..200).for_each(|calls| check(&passport, c"count", calls));
+                    (0..200).for_each(|calls| check(&context, c"count", calls));
                     all_started.wait();
-                    check(&passport, c"count", 200);
+                    check(&context, c"count", 200);
                     assert_eq!(MARK.get(), mark);
                 });
             }
@@ -64,13 +64,13 @@ fn threads_have_engine_storage_of_their_own() {
 
 #[test]
 fn an_ended_thread_leaves_its_lender_to_the_next() {
-    with_engine(|passport| {
-        let visit = || thread::spawn(|| check(&Passport::new(), c"use_keys_and_messages", 0)).join().unwrap();
-        footprint(passport);
+    with_engine(|context| {
+        let visit = || thread::spawn(|| check(&ThreadContext::new(), c"use_keys_and_messages", 0)).join().unwrap();
+        footprint(context);
         visit();
-        let threads = footprint(passport).threads;
+        let threads = footprint(context).threads;
         (0..20).for_each(|_| visit());
-        assert_eq!(footprint(passport).threads, threads);
+        assert_eq!(footprint(context).threads, threads);
     });
 }
 
@@ -78,13 +78,13 @@ fn an_ended_thread_leaves_its_lender_to_the_next() {
 fn a_callback_runs_on_its_threads_storage_and_may_cross_again() {
     extern "C" fn callback() {
         call_back(0, || {
-            PASSPORT.with(|passport| check(passport, c"use_keys_and_messages", 0));
+            CONTEXT.with(|context| check(context, c"use_keys_and_messages", 0));
             note_mark(0);
         });
     }
     with_engine(|_| {
         MARK.set(7);
-        PASSPORT.with(|passport| check(passport, c"call", callback as *const () as usize));
+        CONTEXT.with(|context| check(context, c"call", callback as *const () as usize));
         assert_eq!(SEEN.load(SeqCst), 7);
     });
 }
@@ -95,7 +95,7 @@ fn a_callback_on_an_engine_thread_uses_the_fallback() {
     extern "C" fn callback() {
         call_back(FALLBACK.load(SeqCst), || note_mark(0));
     }
-    with_engine(|passport| {
+    with_engine(|context| {
         let (ready, is_ready) = mpsc::channel();
         thread::spawn(move || {
             MARK.set(9);
@@ -104,7 +104,7 @@ fn a_callback_on_an_engine_thread_uses_the_fallback() {
             unsafe { libc::pause() };
         });
         FALLBACK.store(is_ready.recv().unwrap(), SeqCst);
-        check(passport, c"call_on_own_thread", callback as *const () as usize);
+        check(context, c"call_on_own_thread", callback as *const () as usize);
         assert_eq!(SEEN.load(SeqCst), 9);
     });
 }
@@ -128,14 +128,14 @@ fn signal_handlers_cross_back_however_they_were_installed() {
             old.sa_sigaction
         }
     }
-    with_engine(|passport| {
+    with_engine(|context| {
         let handler = note_mark as *const () as usize;
         for (mark, install) in (1..).zip([libc::signal as Install, sysv_signal, sigset, with_sigaction]) {
             // SAFETY: the handler is safe in a signal.
             let read_back = unsafe { [install(libc::SIGUSR1, handler), install(libc::SIGUSR1, handler)][1] };
             assert_eq!(read_back, handler);
             MARK.set(mark);
-            check(passport, c"be_interrupted", 0);
+            check(context, c"be_interrupted", 0);
             assert_eq!(SEEN.load(SeqCst), mark);
         }
     });
@@ -148,7 +148,7 @@ fn a_storm_of_signals_never_finds_a_thread_between_the_halves() {
         assert!(MARK.get() == 5 && !owns_thread(thread_pointer()));
         HANDLED.fetch_add(1, SeqCst);
     }
-    with_engine(|passport| {
+    with_engine(|context| {
         MARK.set(5);
         // SAFETY: the handler is safe in a signal, and the timer signals this thread only.
         unsafe {
@@ -159,7 +159,7 @@ fn a_storm_of_signals_never_finds_a_thread_between_the_halves() {
             assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
             let period = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
             libc::timer_settime(timer, 0, &libc::itimerspec { it_interval: period, it_value: period }, ptr::null_mut());
-            (0..).take_while(|_| HANDLED.load(SeqCst) < 2000).for_each(|calls| check(passport, c"count", calls));
+            (0..).take_while(|_| HANDLED.load(SeqCst) < 2000).for_each(|calls| check(context, c"count", calls));
             libc::timer_delete(timer);
         }
     });
@@ -179,19 +179,19 @@ fn the_engine_leaves_the_programs_signal_actions_alone() {
 
 #[test]
 fn the_heap_holds_up_under_threads_and_fork() {
-    with_engine(|passport| {
+    with_engine(|context| {
         thread::scope(|scope| {
             for seed in 1..3 {
-                scope.spawn(move || check(&Passport::new(), c"allocate", seed));
+                scope.spawn(move || check(&ThreadContext::new(), c"allocate", seed));
             }
-            (0..20).for_each(|_| check(passport, c"run_child", 0));
+            (0..20).for_each(|_| check(context, c"run_child", 0));
         });
     });
 }
 
 #[test]
 fn addresses_are_used_again() {
-    with_engine(|passport| check(passport, c"reuse_addresses", 0));
+    with_engine(|context| check(context, c"reuse_addresses", 0));
 }
 
 #[test]
@@ -199,11 +199,11 @@ fn the_footprint_is_what_the_engine_took() {
     for output in outputs_of(|| {
         let (pages, descriptors, threads) =
             (mapped_pages(), numbers_in("/proc/self/fd"), numbers_in("/proc/self/task"));
-        let passport = boot_library();
-        check(&passport, c"take_resources", 0);
-        check(&passport, c"load_plugin", 0);
-        adopt_new_descriptors(|| call(&passport, c"open_unseen", 0));
-        let footprint = footprint(&passport);
+        let context = boot_library();
+        check(&context, c"take_resources", 0);
+        check(&context, c"load_plugin", 0);
+        adopt_new_descriptors(|| call(&context, c"open_unseen", 0));
+        let footprint = footprint(&context);
 
         assert_eq!(BTreeSet::from_iter(footprint.descriptors), &numbers_in("/proc/self/fd") - &descriptors);
         assert_eq!(BTreeSet::from_iter(footprint.threads), &numbers_in("/proc/self/task") - &threads);
@@ -224,39 +224,39 @@ fn the_footprint_is_what_the_engine_took() {
 
 #[test]
 fn a_number_that_the_program_reuses_is_not_the_engines() {
-    with_engine(|passport| {
-        let number = call(passport, c"close_unseen", 0) as i32;
+    with_engine(|context| {
+        let number = call(context, c"close_unseen", 0) as i32;
         let file = adopt_new_descriptors(|| fs::File::open(std::env::current_exe().unwrap()).unwrap());
         assert_eq!(file.as_raw_fd(), number);
-        assert_eq!(footprint(passport).descriptors, []);
+        assert_eq!(footprint(context).descriptors, []);
     });
 }
 
 #[test]
 fn children_are_known_by_who_made_them() {
-    with_engine(|passport| {
+    with_engine(|context| {
         let mut programs = std::process::Command::new("true").spawn().unwrap();
-        check(passport, c"make_children", 0);
-        let children = BTreeSet::from_iter(footprint(passport).children);
+        check(context, c"make_children", 0);
+        let children = BTreeSet::from_iter(footprint(context).children);
         programs.wait().unwrap();
         // SAFETY: takes no place for the status.
         let waited = std::iter::from_fn(|| Some(unsafe { libc::wait(ptr::null_mut()) }).filter(|&child| child > 0));
         assert_eq!((children.len(), children), (5, waited.collect()));
-        assert_eq!(footprint(passport).children, []);
+        assert_eq!(footprint(context).children, []);
     });
 }
 
 #[test]
 fn a_thread_that_libc_made_is_recognised() {
-    with_engine(|passport| {
-        assert!(owns_thread(call(passport, c"start_hidden_thread", 0)));
+    with_engine(|context| {
+        assert!(owns_thread(call(context, c"start_hidden_thread", 0)));
         assert!(!owns_thread(thread_pointer()));
     });
 }
 
 #[test]
 fn the_programs_keys_and_messages_are_untouched() {
-    with_engine(|passport| {
+    with_engine(|context| {
         // SAFETY: plain calls of libc; the message is read before this thread asks for another.
         unsafe {
             let mut keys = [0; 4];
@@ -265,7 +265,7 @@ fn the_programs_keys_and_messages_are_untouched() {
                 libc::pthread_setspecific(*key, 8 as _);
             }
             let message = libc::strerror(7777);
-            (0..8).for_each(|_| check(passport, c"use_keys_and_messages", 0));
+            (0..8).for_each(|_| check(context, c"use_keys_and_messages", 0));
             assert!(keys.iter().all(|&key| libc::pthread_getspecific(key) as usize == 8));
             assert_eq!(std::ffi::CStr::from_ptr(message), c"Unknown error 7777");
         }
@@ -285,44 +285,44 @@ fn the_engine_tells_the_time_and_keeps_no_buffer_for_random_bytes() {
         });
         sizes.sum::<usize>()
     };
-    with_engine(|passport| {
+    with_engine(|context| {
         let before = droppable_kib();
-        check(passport, c"use_the_vdso", 0);
+        check(context, c"use_the_vdso", 0);
         assert_eq!(droppable_kib(), before);
     });
 }
 
 #[test]
 fn static_tls_of_a_late_library_is_initialised_in_every_thread() {
-    with_engine(|passport| {
+    with_engine(|context| {
         let step = Barrier::new(2);
         thread::scope(|scope| {
             scope.spawn(|| {
-                let earlier = Passport::new();
+                let earlier = ThreadContext::new();
                 check(&earlier, c"count", 0);
                 step.wait();
                 step.wait();
                 assert_eq!(call(&earlier, c"plugin_value", 0), 42);
-                assert_eq!(scope.spawn(|| call(&Passport::new(), c"plugin_value", 0)).join().unwrap(), 42);
+                assert_eq!(scope.spawn(|| call(&ThreadContext::new(), c"plugin_value", 0)).join().unwrap(), 42);
             });
-            check(passport, c"count", 0);
+            check(context, c"count", 0);
             step.wait();
-            check(passport, c"load_plugin", 0);
+            check(context, c"load_plugin", 0);
             step.wait();
         });
-        assert_eq!(call(passport, c"plugin_value", 0), 1042);
-        check(passport, c"count", 1);
+        assert_eq!(call(context, c"plugin_value", 0), 1042);
+        check(context, c"count", 1);
     });
 }
 
 #[test]
 fn exit_in_the_engine_flushes_both_halves() {
     for output in outputs_of(|| {
-        let passport = boot_library();
+        let context = boot_library();
         // SAFETY: a format without conversions.
         unsafe { libc::printf(c"program's output, ".as_ptr()) };
-        check(&passport, c"register_exit_handler", 0);
-        call(&passport, c"abort_job", 17);
+        check(&context, c"register_exit_handler", 0);
+        call(&context, c"abort_job", 17);
     }) {
         assert_eq!(output.status.code(), Some(17));
         assert!(output.stdout.ends_with(b"program's output, engine's exit handler"), "{output:?}");
@@ -332,11 +332,11 @@ fn exit_in_the_engine_flushes_both_halves() {
 #[test]
 fn exit_handlers_run_without_the_programs_stdio() {
     for output in outputs_of(|| {
-        let passport = boot_library();
+        let context = boot_library();
         // SAFETY: a format without conversions.
         unsafe { libc::printf(c"program's output".as_ptr()) };
-        check(&passport, c"register_exit_handler", 0);
-        stillpoint_engine::run_exit_handlers(&passport);
+        check(&context, c"register_exit_handler", 0);
+        stillpoint_engine::run_exit_handlers(&context);
         // SAFETY: ends the process.
         unsafe { libc::_exit(18) };
     }) {

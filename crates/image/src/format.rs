@@ -129,11 +129,11 @@ pub struct Chunk {
     pub pages: u64,
     /// Of those pages, end to end.
     pub hash: u128,
-    pub place: Place,
+    pub place: ChunkLocation,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Place {
+pub struct ChunkLocation {
     pub checkpoint: u64,
     pub offset: u64,
     pub compressed: Option<Compressed>,

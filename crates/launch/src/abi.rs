@@ -41,7 +41,7 @@ impl Abi {
     /// The usual names of its libraries, by which one is looked for. A job's own is tried first, whatever its name.
     pub fn file_names(self) -> &'static [&'static str] {
         match self {
-            // Then MVAPICH 4's, and those that Cray MPICH has whatever the compiler's version.
+            // Then MVAPICH 4's, and Cray MPICH's without a compiler's version.
             Self::Mpich => &[
                 "libmpich.so.12",
                 "libmpi.so.12",

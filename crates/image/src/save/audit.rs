@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::base::{self, Base, Checker};
 use crate::SaveRequest;
 use crate::error::{Attempt, Error, Result};
-use crate::format::{Chunk, Contents, MappedFile, Place, WINDOW, kept_name};
+use crate::format::{Chunk, ChunkLocation, Contents, MappedFile, WINDOW, kept_name};
 use crate::kept::{Original, mending};
 use crate::memory::pages::Pages;
 use crate::sys::{self, Buffer, PAGE};
@@ -120,7 +120,7 @@ impl Audit {
             }
             data.write_all_at(bytes, end).to_file("write", &self.data_file)?;
             contents.found_damaged.insert(chunk.place.checkpoint);
-            chunk.place = Place { checkpoint: self.number, offset: end, compressed: None };
+            chunk.place = ChunkLocation { checkpoint: self.number, offset: end, compressed: None };
             end += bytes.len() as u64;
         }
         let in_use: BTreeSet<_> = contents.chunks().map(|chunk| chunk.place.checkpoint).collect();

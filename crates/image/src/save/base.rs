@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use self::checker::Checker;
 use crate::SaveRequest;
-use crate::format::{Index, Place};
+use crate::format::{ChunkLocation, Index};
 
 /// A resume opens at most this many earlier files.
 const MOST_SOURCES: usize = 16;
@@ -32,7 +32,7 @@ pub fn is_distrusted(request: &SaveRequest) -> bool {
 
 #[derive(Default)]
 pub struct Reusable {
-    pub places: BTreeMap<u128, Place>,
+    pub places: BTreeMap<u128, ChunkLocation>,
     /// As in the index.
     pub sources: BTreeMap<u64, u64>,
     /// If each chunk is to be read back before it is reused.

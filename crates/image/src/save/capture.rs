@@ -15,7 +15,7 @@ use super::writer::Writer;
 use super::{choice, process};
 use crate::descriptors::Attachment;
 use crate::error::{Attempt, Error, Result};
-use crate::format::{Contents, Place, Process};
+use crate::format::{ChunkLocation, Contents, Process};
 use crate::glibc::Glibc;
 use crate::layout::RESERVED;
 use crate::memory::pages::Pages;
@@ -39,7 +39,7 @@ pub enum Outcome<T> {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Written {
     end: u64,
-    places: BTreeMap<u128, Place>,
+    places: BTreeMap<u128, ChunkLocation>,
 }
 
 impl Written {

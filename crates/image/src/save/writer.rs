@@ -13,7 +13,7 @@ use super::compressor::Compressor;
 use super::sink::Sink;
 use crate::SaveRequest;
 use crate::descriptors::Attachment;
-use crate::format::{self, Backing, Chunk, Contents, Place, Region, WINDOW};
+use crate::format::{self, Backing, Chunk, ChunkLocation, Contents, Region, WINDOW};
 use crate::memory::pages::{Pages, Run, Selection};
 use crate::memory::survey::Area;
 use crate::sys::PAGE;
@@ -26,7 +26,7 @@ pub struct Writer<'a> {
     base: Option<&'a Base>,
     reusable: Reusable,
     /// The chunks of the family's other processes in this checkpoint.
-    relatives: &'a BTreeMap<u128, Place>,
+    relatives: &'a BTreeMap<u128, ChunkLocation>,
     contents: Contents,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Writer<'a> {
         request: &SaveRequest,
         sink: Sink,
         base: Option<&'a Base>,
-        relatives: &'a BTreeMap<u128, Place>,
+        relatives: &'a BTreeMap<u128, ChunkLocation>,
         regions: usize,
     ) -> Self {
         let contents = Contents { memory: vec![Vec::new(); regions], ..Contents::default() };
@@ -152,7 +152,8 @@ impl<'a> Writer<'a> {
             }
             self.contents.found_damaged.insert(place.checkpoint);
         }
-        let place = Place { checkpoint: self.number, offset, compressed: self.compressor.compress(bytes, waited) };
+        let place =
+            ChunkLocation { checkpoint: self.number, offset, compressed: self.compressor.compress(bytes, waited) };
         let chunk = Chunk { window, pages, hash, place };
         self.sink.advance(chunk.stored_length());
         Ok(chunk)

@@ -10,11 +10,11 @@ use super::{CWD, at, changing, conclude, wrappers};
 use crate::ids::exports::files::{Outcome, at_path};
 use crate::syscall::through_libc;
 
-type Place = (usize, usize);
+type Name = (usize, usize);
 
 /// # Safety
 /// The paths must be null or C strings.
-unsafe fn renaming<T: Outcome>(from: Place, to: Place, flags: usize, call: impl Fn(usize, usize) -> T) -> T {
+unsafe fn renaming<T: Outcome>(from: Name, to: Name, flags: usize, call: impl Fn(usize, usize) -> T) -> T {
     let section = Section::enter();
     // SAFETY: the caller's promise.
     unsafe {
@@ -31,7 +31,7 @@ unsafe fn renaming<T: Outcome>(from: Place, to: Place, flags: usize, call: impl 
 
 /// # Safety
 /// The paths must be null or C strings.
-unsafe fn linking<T: Outcome>(from: Place, to: Place, flags: usize, call: impl Fn(usize, usize) -> T) -> T {
+unsafe fn linking<T: Outcome>(from: Name, to: Name, flags: usize, call: impl Fn(usize, usize) -> T) -> T {
     let (section, follows) = (Section::enter(), flags as c_int & libc::AT_SYMLINK_FOLLOW != 0);
     // SAFETY: the caller's promise.
     unsafe {

@@ -11,7 +11,7 @@ pub type Buffer = [u8; libc::PATH_MAX as usize];
 
 /// Where a walk along a path has got to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Destination {
     Root,
     Proc,
     /// The folder of a process or thread, named by its id.
@@ -34,7 +34,7 @@ pub enum Place {
     Elsewhere,
 }
 
-impl Place {
+impl Destination {
     pub fn lists_ids(self) -> bool {
         matches!(self, Self::Proc | Self::Threads { .. })
     }
@@ -116,31 +116,31 @@ pub unsafe fn resolve<T>(
     folder: c_int,
     path: *const c_char,
     follows: bool,
-    call: impl FnOnce(*const c_char, Place) -> T,
+    call: impl FnOnce(*const c_char, Destination) -> T,
 ) -> T {
     let ids = Ids::current();
     // SAFETY: the caller's promise.
     let at = || (!path.is_null()).then(|| (folder, unsafe { CStr::from_ptr(path) }));
     if let Some(moved) = stillpoint_undo::record::redirect(at, follows) {
-        return call(moved.as_ptr(), Place::Elsewhere);
+        return call(moved.as_ptr(), Destination::Elsewhere);
     }
     // SAFETY: the caller's promise.
     match (ids.is_resumed() && !path.is_null()).then(|| unsafe { start_of(ids, folder, CStr::from_ptr(path)) }) {
-        None | Some((Place::Elsewhere, _)) => call(path, Place::Elsewhere),
+        None | Some((Destination::Elsewhere, _)) => call(path, Destination::Elsewhere),
         Some((start, path)) => translated(ids, folder, start, path, call),
     }
 }
 
 /// Costs no system call for a path that would not change wherever it started.
-fn start_of(ids: Ids, folder: c_int, path: &CStr) -> (Place, &CStr) {
+fn start_of(ids: Ids, folder: c_int, path: &CStr) -> (Destination, &CStr) {
     let may_change = |name: &[u8]| {
         matches!(name, b"exe" | b"self" | b"thread-self" | b"stat" | b"status" | b"children")
             || parse_id(name).is_some_and(|id| ids.real(id) != id)
     };
     let start = match path.to_bytes() {
-        path if is_in_proc(path) => Place::Root,
-        path if !path.starts_with(b"/") && names(path).any(may_change) => Place::of_folder(folder),
-        _ => Place::Elsewhere,
+        path if is_in_proc(path) => Destination::Root,
+        path if !path.starts_with(b"/") && names(path).any(may_change) => Destination::of_folder(folder),
+        _ => Destination::Elsewhere,
     };
     (start, path)
 }
@@ -150,30 +150,30 @@ fn start_of(ids: Ids, folder: c_int, path: &CStr) -> (Place, &CStr) {
 fn translated<T>(
     ids: Ids,
     folder: c_int,
-    start: Place,
+    start: Destination,
     path: &CStr,
-    call: impl FnOnce(*const c_char, Place) -> T,
+    call: impl FnOnce(*const c_char, Destination) -> T,
 ) -> T {
     let mut real: Buffer = [0; _];
     match start.walk(path.to_bytes(), |id| ids.real(id), &mut real) {
-        Some(Place::Executable) => {
+        Some(Destination::Executable) => {
             let (mut link, mut target) = ([0; 128], [0; _]);
             match executable::find_signpost(folder, &real, &mut link, &mut target) {
-                Some(()) => call(link.as_ptr().cast(), Place::Signpost(target.as_ptr().cast())),
-                None => call(real.as_ptr().cast(), Place::Executable),
+                Some(()) => call(link.as_ptr().cast(), Destination::Signpost(target.as_ptr().cast())),
+                None => call(real.as_ptr().cast(), Destination::Executable),
             }
         }
         Some(place) => call(real.as_ptr().cast(), place),
-        None => call(path.as_ptr(), Place::Elsewhere),
+        None => call(path.as_ptr(), Destination::Elsewhere),
     }
 }
 
 /// For a call that follows a link at the end of its path.
 #[inline]
-pub fn followed(path: *const c_char, place: Place) -> *const c_char {
+pub fn followed(path: *const c_char, place: Destination) -> *const c_char {
     match place {
-        Place::OwnExecutable => executable::file().map_or(path, CStr::as_ptr),
-        Place::Signpost(target) => target,
+        Destination::OwnExecutable => executable::file().map_or(path, CStr::as_ptr),
+        Destination::Signpost(target) => target,
         _ => path,
     }
 }
@@ -194,20 +194,20 @@ mod tests {
     #[test]
     fn only_the_ids_in_a_path_change() {
         let cases = [
-            (Place::Root, "/proc/7/task/8/fd/7", "/proc/107/task/108/fd/7", Place::Elsewhere),
-            (Place::Root, "//proc/./7/task/", "//proc/./107/task/", Place::Threads { is_own: false }),
-            (Place::Root, "/proc/self/task/8/exe", "/proc/self/task/108/exe", Place::OwnExecutable),
-            (Place::Root, "/proc/self/exe/", "/proc/self/exe/", Place::Elsewhere),
-            (Place::Root, "/proc/irq/7", "/proc/irq/7", Place::Elsewhere),
-            (Place::Root, "/proc/07", "/proc/07", Place::Elsewhere),
-            (Place::Proc, "self", "self", Place::OwnProcess),
-            (Place::Threads { is_own: true }, "8/stat", "108/stat", Place::Record),
+            (Destination::Root, "/proc/7/task/8/fd/7", "/proc/107/task/108/fd/7", Destination::Elsewhere),
+            (Destination::Root, "//proc/./7/task/", "//proc/./107/task/", Destination::Threads { is_own: false }),
+            (Destination::Root, "/proc/self/task/8/exe", "/proc/self/task/108/exe", Destination::OwnExecutable),
+            (Destination::Root, "/proc/self/exe/", "/proc/self/exe/", Destination::Elsewhere),
+            (Destination::Root, "/proc/irq/7", "/proc/irq/7", Destination::Elsewhere),
+            (Destination::Root, "/proc/07", "/proc/07", Destination::Elsewhere),
+            (Destination::Proc, "self", "self", Destination::OwnProcess),
+            (Destination::Threads { is_own: true }, "8/stat", "108/stat", Destination::Record),
         ];
         for (start, path, expected, end) in cases {
             let mut out = [0; 64];
             assert_eq!(start.walk(path.as_bytes(), |id| id + 100, &mut out), Some(end), "{path}");
             assert_eq!(CStr::from_bytes_until_nul(&out).unwrap().to_str(), Ok(expected));
         }
-        assert_eq!(Place::Root.walk(b"/proc/7", |id| id + 100, &mut [0; 9]), None);
+        assert_eq!(Destination::Root.walk(b"/proc/7", |id| id + 100, &mut [0; 9]), None);
     }
 }

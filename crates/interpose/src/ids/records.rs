@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::paths::{self, Place};
+use super::paths::{self, Destination};
 use crate::{ids, raw};
 
 const COPY_PREFIX: &str = "with saved ids:";
@@ -88,7 +88,7 @@ pub fn exchange_for_copy(descriptor: c_int) {
         (pieces > 1).then_some(())?;
         let (prefix, rest) = name.split_at_mut(COPY_PREFIX.len());
         prefix.copy_from_slice(COPY_PREFIX.as_bytes());
-        Place::Root.walk(path, ids::seen, rest)?;
+        Destination::Root.walk(path, ids::seen, rest)?;
         let copy = rustix::fs::memfd_create(before_nul(&name), MemfdFlags::CLOEXEC).ok()?;
         fill(copy.as_fd(), path, text);
         HAS_COPIES.store(true, Relaxed);
@@ -113,7 +113,7 @@ fn refresh(descriptor: c_int) -> Option<()> {
     let name = paths::link_of(descriptor, &mut link)?.strip_prefix(b"/memfd:")?.strip_suffix(b" (deleted)")?;
     let path = name.strip_prefix(COPY_PREFIX.as_bytes())?;
     raw::undisturbed(|| {
-        Place::Root.walk(path, ids::real, &mut real)?;
+        Destination::Root.walk(path, ids::real, &mut real)?;
         let (file, mut buffer) = (rustix::fs::open(before_nul(&real), OFlags::CLOEXEC, Mode::empty()), [0; MOST_BYTES]);
         // That of a process which has gone becomes empty.
         let text = file.ok().and_then(|file| read(file.as_fd(), &mut buffer)).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use crate::format::{Chunk, Place};
+use crate::format::{Chunk, ChunkLocation};
 use crate::sys::{self, Buffer};
 
 /// The most that is read at once.
@@ -29,7 +29,7 @@ impl Checker {
 
     /// A chunk that cannot be read is not whole, whatever the reason: a resume might fare no better.
     pub fn is_whole(&mut self, chunk: &Chunk) -> io::Result<bool> {
-        let Place { checkpoint, offset, .. } = chunk.place;
+        let ChunkLocation { checkpoint, offset, .. } = chunk.place;
         if let Some(&verdict) = self.verdicts.get(&(checkpoint, offset)) {
             return Ok(verdict);
         }
@@ -43,7 +43,7 @@ impl Checker {
     /// Returns where in `buffer` the chunk is. Reads past the page cache get no read-ahead from the kernel, so they double
     /// in length while chunks are asked for in order.
     fn fetch(&mut self, chunk: &Chunk, buffer: &mut [u8]) -> io::Result<Range<usize>> {
-        let (Place { checkpoint, offset, .. }, length) = (chunk.place, chunk.stored_length());
+        let (ChunkLocation { checkpoint, offset, .. }, length) = (chunk.place, chunk.stored_length());
         let (source, held) = self.held.clone();
         let follows = source == checkpoint && (held.start..=held.end).contains(&offset);
         if follows && offset + length as u64 <= held.end {

@@ -7,7 +7,7 @@ use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 
 use super::calls::call;
 use super::from_libc;
-use crate::ids::paths::{self, Buffer, Place};
+use crate::ids::paths::{self, Buffer, Destination};
 use crate::ids::{self, again_if_resumed, executable, records};
 
 const CWD: usize = AT_FDCWD as usize;
@@ -44,7 +44,7 @@ unsafe fn at_place<T: Outcome>(
     folder: usize,
     path: usize,
     follows: bool,
-    call: impl Fn(*const c_char, Place) -> T,
+    call: impl Fn(*const c_char, Destination) -> T,
 ) -> T {
     // Any other failure would only be repeated, and some, such as `EINTR`, must not be.
     // SAFETY: `errno` is this thread's.
@@ -96,7 +96,7 @@ impl Opened for Pointer {
 pub unsafe fn open_path<T: Opened>(folder: usize, path: usize, follows: bool, open: impl Fn(usize) -> T) -> T {
     let open = |path, place| {
         let file = open(if follows { paths::followed(path, place) } else { path } as usize);
-        if place == Place::Record && !file.has_failed() {
+        if place == Destination::Record && !file.has_failed() {
             records::exchange_for_copy(file.descriptor());
         }
         file
@@ -157,7 +157,8 @@ unsafe fn read_link(folder: usize, path: usize, buffer: usize, size: usize, read
     unsafe {
         at_place(folder, path, false, |path, place| {
             let length = read(path as usize);
-            let is_stale = length > 0 && matches!(place, Place::OwnExecutable | Place::OwnProcess | Place::OwnThread);
+            let is_stale = length > 0
+                && matches!(place, Destination::OwnExecutable | Destination::OwnProcess | Destination::OwnThread);
             if !is_stale {
                 return length;
             }
@@ -165,8 +166,8 @@ unsafe fn read_link(folder: usize, path: usize, buffer: usize, size: usize, read
             let id = |number| call(number, []);
             // A text that does not fit is cut short.
             let _ = match (place, executable::name()) {
-                (Place::OwnProcess, _) => write!(room, "{}", id(libc::SYS_getpid)),
-                (Place::OwnThread, _) => write!(room, "{}/task/{}", id(libc::SYS_getpid), id(libc::SYS_gettid)),
+                (Destination::OwnProcess, _) => write!(room, "{}", id(libc::SYS_getpid)),
+                (Destination::OwnThread, _) => write!(room, "{}/task/{}", id(libc::SYS_getpid), id(libc::SYS_gettid)),
                 (_, Some(name)) => room.write_all(name.to_bytes()),
                 (_, None) => return length,
             };
@@ -204,7 +205,7 @@ unsafe fn real_path(path: usize, buffer: Pointer, resolve: impl Fn(*const c_char
     // SAFETY: the caller's promise.
     unsafe {
         at_place(CWD, path, true, |path, place| {
-            let name = executable::name().filter(|_| place == Place::OwnExecutable);
+            let name = executable::name().filter(|_| place == Destination::OwnExecutable);
             let result = resolve(name.map_or(path, CStr::as_ptr));
             let is_in_proc = || paths::is_in_proc(CStr::from_ptr(result).to_bytes());
             if !result.is_null() && is_in_proc() { show_ids(result, buffer.is_null()) } else { result }
@@ -219,7 +220,7 @@ unsafe fn show_ids(mut path: Pointer, is_allocated: bool) -> Pointer {
     let mut seen: Buffer = [0; _];
     // SAFETY: the caller's promise.
     unsafe {
-        if Place::Root.walk(CStr::from_ptr(path).to_bytes(), ids::seen, &mut seen).is_none() {
+        if Destination::Root.walk(CStr::from_ptr(path).to_bytes(), ids::seen, &mut seen).is_none() {
             return path;
         }
         if is_allocated {

@@ -8,7 +8,7 @@ use std::mem::{MaybeUninit, offset_of};
 use libc::{AT_FDCWD, DIR, dirent64};
 
 use super::from_libc;
-use crate::ids::paths::{self, Place};
+use crate::ids::paths::{self, Destination};
 use crate::ids::table::Ids;
 use crate::raw;
 
@@ -21,7 +21,7 @@ const ROOMY: usize = 32;
 /// # Safety
 /// The entry must be whole up to the end of its name.
 #[inline]
-unsafe fn new_name(entry: *const dirent64, place: impl FnOnce() -> Place) -> Option<i32> {
+unsafe fn new_name(entry: *const dirent64, place: impl FnOnce() -> Destination) -> Option<i32> {
     let ids = Ids::current();
     if !ids.is_resumed() {
         return None;
@@ -53,7 +53,7 @@ unsafe extern "C-unwind" fn readdir64(stream: *mut DIR) -> *mut dirent64 {
     // SAFETY: as for libc's.
     unsafe {
         let entry = next!(readdir64: fn(*mut DIR) -> *mut dirent64)(stream);
-        let place = || Place::of_folder(libc::dirfd(stream));
+        let place = || Destination::of_folder(libc::dirfd(stream));
         let Some(id) = (!entry.is_null()).then(|| new_name(entry, place)).flatten() else { return entry };
         let renamed = match usize::from((*entry).d_reclen) {
             ROOMY => entry,
@@ -129,7 +129,7 @@ unsafe fn read_entries(folder: usize, buffer: usize, size: usize) -> isize {
     // SAFETY: the caller's promise. The kernel writes whole records.
     unsafe {
         let read = |start, size| from_libc(libc::SYS_getdents64, raw::padded([folder, start, size]));
-        if !Ids::current().is_resumed() || size < 4 * ROOMY || !Place::of_folder(folder as c_int).lists_ids() {
+        if !Ids::current().is_resumed() || size < 4 * ROOMY || !Destination::of_folder(folder as c_int).lists_ids() {
             return read(buffer, size);
         }
         // A record grows by a third at most, so those in the second half can move to the front.
@@ -139,7 +139,7 @@ unsafe fn read_entries(folder: usize, buffer: usize, size: usize) -> isize {
         while from < end {
             let entry = from as *const dirent64;
             let length = usize::from((&raw const (*entry).d_reclen).read_unaligned());
-            let id = new_name(entry, || Place::Proc);
+            let id = new_name(entry, || Destination::Proc);
             match id {
                 Some(id) => rename(entry, to as *mut dirent64, id),
                 None => (to as *mut u8).copy_from(entry.cast(), length),

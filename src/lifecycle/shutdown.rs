@@ -24,7 +24,7 @@ fn exchange() -> Result<()> {
     if JOB.host.borrow().len() == size as usize || !vendor::is_mpich_on_ucx() {
         return Ok(());
     }
-    let (byte, tag, service) = (Datatype::byte(), service_tag::FAREWELL, JOB.service.get());
+    let (byte, tag, service) = (Datatype::byte(), service_tag::SHUTDOWN, JOB.service.get());
     (1..size).try_for_each(|distance| {
         let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
         real::Sendrecv(0, 0, byte, to, tag, 0, 0, byte, from, tag, service, abi::STATUS_IGNORE)

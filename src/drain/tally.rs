@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use stillpoint_protocol::{Gid, WorldRank};
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Letter {
+pub(super) struct Tally {
     /// Messages sent to the addressee since the job began.
     pub sent: u64,
     pub synchronous: Vec<Description>,
@@ -22,30 +22,30 @@ pub struct Blueprint {
     pub remote: Option<Members>,
 }
 
-impl Letter {
+impl Tally {
     pub fn open(bytes: &[u8]) -> Self {
         postcard::from_bytes(bytes).expect("all ranks run the same build")
     }
 }
 
-/// A letter for each rank that this one has anything to tell.
+/// A tally for each rank that this one has anything to tell.
 pub fn outgoing() -> Vec<(WorldRank, Vec<u8>)> {
-    let mut letters = BTreeMap::<WorldRank, Letter>::new();
+    let mut tallies = BTreeMap::<WorldRank, Tally>::new();
     for (rank, sent) in (0..).zip(JOB.sent.get().into_iter().flatten()).filter(|(_, sent)| sent.get() != 0) {
-        letters.entry(WorldRank(rank)).or_default().sent = sent.get();
+        tallies.entry(WorldRank(rank)).or_default().sent = sent.get();
     }
     for (receiver, description) in synchronous::describe_unfinished() {
-        letters.entry(receiver).or_default().synchronous.push(description);
+        tallies.entry(receiver).or_default().synchronous.push(description);
     }
     for comm in Comm::table().objects().filter(|comm| comm.is_freed.get()) {
         let (local, remote) = (&comm.shape.local, comm.shape.remote.as_ref());
         for (own, other) in [(local, remote)].into_iter().chain(remote.map(|remote| (remote, Some(local)))) {
             for member in own.iter() {
                 let blueprint = Blueprint { local: own.clone(), remote: other.cloned() };
-                letters.entry(member).or_default().freed.push((comm.gid(), blueprint));
+                tallies.entry(member).or_default().freed.push((comm.gid(), blueprint));
             }
         }
     }
-    let seal = |letter: &Letter| postcard::to_stdvec(letter).expect("a letter is plain data");
-    letters.iter().map(|(&rank, letter)| (rank, seal(letter))).collect()
+    let seal = |tally: &Tally| postcard::to_stdvec(tally).expect("a tally is plain data");
+    tallies.iter().map(|(&rank, tally)| (rank, seal(tally))).collect()
 }

@@ -1,7 +1,7 @@
-//! The keys of a launch, and the letters that reach a rank's inbox.
+//! The keys of a launch, and the entries that reach a rank's inbox.
 //!
 //! ```text
-//! inbox/RANK     letters: requests for rank 0, announcements for the others
+//! inbox/RANK     entries: requests for rank 0, announcements for the others
 //! answer/ID      rank 0's answer to `stillpoint checkpoint`
 //! progress       the checkpoint in progress, for `stillpoint status`
 //! N/...          everything that belongs to checkpoint N
@@ -54,12 +54,12 @@ pub fn of_checkpoint(number: u64, name: impl std::fmt::Display) -> String {
     format!("{number}/{name}")
 }
 
-pub fn post(rank: u32, letter: &impl Serialize) -> Command {
-    Command::Append { key: inbox(rank), value: encode(letter) }
+pub fn post(rank: u32, entry: &impl Serialize) -> Command {
+    Command::Append { key: inbox(rank), value: encode(entry) }
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("letters hold only numbers, strings and lists")
+    postcard::to_stdvec(value).expect("entries hold only numbers, strings and lists")
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {

@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use stillpoint_protocol::Gid;
 
-struct Retirements {
+struct Freeings {
     dormant: BTreeMap<Gid, Ref<Comm>>,
     untold: Vec<Gid>,
     /// How many members have told this rank, as the leader.
@@ -23,7 +23,7 @@ struct Retirements {
     over: Vec<Gid>,
 }
 
-static RETIREMENTS: Gated<RefCell<Retirements>> = Gated(RefCell::new(Retirements {
+static FREEINGS: Gated<RefCell<Freeings>> = Gated(RefCell::new(Freeings {
     dormant: BTreeMap::new(),
     untold: Vec::new(),
     told: BTreeMap::new(),
@@ -32,25 +32,25 @@ static RETIREMENTS: Gated<RefCell<Retirements>> = Gated(RefCell::new(Retirements
 
 pub fn begin(comm: Ref<Comm>) {
     comm.keep_only_clock();
-    let all = &mut *RETIREMENTS.borrow_mut();
+    let all = &mut *FREEINGS.borrow_mut();
     all.untold.push(comm.gid());
     all.dormant.insert(comm.gid(), comm);
 }
 
 pub fn advance() -> Result<()> {
-    for gid in std::mem::take(&mut RETIREMENTS.borrow_mut().untold) {
+    for gid in std::mem::take(&mut FREEINGS.borrow_mut().untold) {
         control::send(gid.leader(JOB.size.get()), control::FREED, &gid)?;
     }
     while let Some(gid) = inbox::try_receive(None, control::FREED)? {
         count_member(gid)?;
     }
     take_endings()?;
-    RETIREMENTS.borrow_mut().over.drain(..).for_each(|gid| LEDGER.forget(gid));
+    FREEINGS.borrow_mut().over.drain(..).for_each(|gid| LEDGER.forget(gid));
     Ok(())
 }
 
 fn count_member(gid: Gid) -> Result<()> {
-    let all = &mut *RETIREMENTS.borrow_mut();
+    let all = &mut *FREEINGS.borrow_mut();
     let told = all.told.entry(gid).or_default();
     *told += 1;
     let Some(comm) = all.dormant.get(&gid).filter(|comm| comm.shape.size() == *told) else { return Ok(()) };
@@ -62,7 +62,7 @@ fn count_member(gid: Gid) -> Result<()> {
 /// No cut falls between a leader's messages. So after a drain, this leaves all members the same ones to rebuild.
 pub fn take_endings() -> Result<()> {
     while let Some(gid) = inbox::try_receive(None, control::OVER)? {
-        let all = &mut *RETIREMENTS.borrow_mut();
+        let all = &mut *FREEINGS.borrow_mut();
         all.dormant.remove(&gid);
         all.over.push(gid);
     }
