@@ -6,7 +6,8 @@ import time
 
 from mpi4py import MPI
 
-STEPS = 400
+# Their sleeps alone outlast all the stops of the test, however slow its native run was.
+STEPS = 800
 
 
 def relay(comm, results, number):
