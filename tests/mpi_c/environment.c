@@ -10,7 +10,7 @@ static void check_phase(int wanted_initialized, int wanted_finalized) {
     MPI_Get_version(&version, &subversion);
     CHECK(version == MPI_VERSION && subversion == MPI_SUBVERSION);
     MPI_Get_library_version(library, &length);
-    CHECK(length > 0 && strstr(library, "MPI"));
+    CHECK(length > 0 && (strstr(library, "MPI") || strstr(library, "MVAPICH")));
 }
 
 int main(int argc, char **argv) {

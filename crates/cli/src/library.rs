@@ -9,7 +9,7 @@ use stillpoint_launch::Abi;
 
 use crate::elf::{self, Library, Program};
 
-/// How the versions begin on which the suite has passed, with white space as single blanks.
+/// How the versions begin on which the `libraries::` tests pass, with white space as single blanks.
 const TESTED: [(Abi, &str); 8] = [
     (Abi::Mpich, "MPICH Version: 3.4"),
     (Abi::Mpich, "MPICH Version: 4.0"),
