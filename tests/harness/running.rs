@@ -116,7 +116,7 @@ impl<'job> Running<'job> {
     }
 
     #[track_caller]
-    fn finish_killed(&mut self) -> Outcome {
+    pub fn finish_killed(&mut self) -> Outcome {
         let outcome = self.finish();
         if outcome.status != 0 || self.job.mpi.reports_every_kill() { outcome.expect_failure() } else { outcome }
     }

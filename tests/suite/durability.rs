@@ -70,7 +70,7 @@ fn a_job_killed_before_its_first_checkpoint_starts_again() {
     let job = steps::job(Mpi::mpich());
     let running = steps::start(&job, &[]);
     running.signal_ranks(Signal::KILL);
-    running.wait().expect_failure();
+    running.finish_killed();
     assert_eq!(report(&job, "status")["state"], "unsaved");
     stop(&job).expect_stdout("started");
 }

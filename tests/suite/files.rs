@@ -17,7 +17,7 @@ fn rolled_back_after_a_crash(mpi: Mpi) {
     first.release();
     let second = running.await_window();
     running.signal_ranks(Signal::KILL);
-    running.wait().expect_failure();
+    running.finish_killed();
     assert_eq!(job.read("counts"), "\x02\0\0\0\x02\0\0\0");
 
     second.release();

@@ -15,7 +15,7 @@ use stillpoint_engine_host::raw;
 use stillpoint_engine_host::{HANDOFF, Handoff, Host, PAGE, Record, Request};
 use stillpoint_sys::signals::{Action, SIGSETXID};
 
-/// The versions of glibc on which the whole test suite has passed with the shared crossing.
+/// The versions of glibc on which the suite has passed with the shared crossing. See `docs/testing.md`.
 const SHARED_IS_TESTED_ON: &[&CStr] = &[c"2.28", c"2.31", c"2.34", c"2.36", c"2.39", c"2.41"];
 
 /// For the shared crossing, every engine thread's TLS is padded to the size of the program's, and cleared.
