@@ -68,7 +68,7 @@ fn survive_kills(mpi: Mpi, kills: u32) {
 #[test]
 fn a_job_killed_before_its_first_checkpoint_starts_again() {
     let job = steps::job(Mpi::mpich());
-    let running = steps::start(&job, &[]);
+    let mut running = steps::start(&job, &[]);
     running.signal_ranks(Signal::KILL);
     running.finish_killed();
     assert_eq!(report(&job, "status")["state"], "unsaved");
