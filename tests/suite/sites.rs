@@ -110,6 +110,14 @@ fn a_job_is_held_to_a_level_of_cpu() {
 }
 
 #[test]
+fn numpy_is_held_too() {
+    let script = "from mpi4py import MPI; import numpy; print(numpy.core._multiarray_umath.__cpu_features__['AVX2'])";
+    let job = Job::installed(Mpi::debian(Abi::OpenMpi), "/usr/bin/python3").ranks(1).args(["-c", script]);
+    assert_eq!(job.run(&[]).expect_status(0).stdout == "True\n", is_x86_feature_detected!("avx2"));
+    job.run(&["--cpu", "x86-64-v2"]).expect_status(0).expect_stdout("False");
+}
+
+#[test]
 fn a_sites_memory_hooks_for_ucx_do_no_harm() {
     let job = Job::new(Mpi::mpich(), "hosts/steady.c").stops(1).killed(false);
     job.env("UCX_MEM_EVENTS", "yes").env("UCX_MEM_MMAP_HOOK_MODE", "bistro").through_windows();

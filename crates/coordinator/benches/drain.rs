@@ -1,4 +1,5 @@
-//! Times the shipped rounds against both stores on loopback, with a thread and a connection for each rank.
+//! Times the shipped rounds and the count of messages against both stores on loopback, with a thread and a connection
+//! for each rank. Each has sent a message to every other.
 //!
 //! Every rank has the world and some communicators that it shares with the rank half the job away.
 //! The upper half starts one collective behind on all of them, and catches up during the drain.
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use redis_server::RedisServer;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stillpoint_coordinator::{Census, Counts};
 use stillpoint_kvdb::{Address, Command, Connection, Endpoint, Error, Kvdb, NetworkServer, Reply};
 use stillpoint_protocol::{Caller, Clock, Drained, Gid, Host, Ledger, Participant, WorldRank, drain};
 
@@ -84,6 +86,9 @@ fn take_part(address: &Address, me: u32, size: u32, pairs: u64, together: &Barri
         together.wait();
         let mut time = Time(Instant::now());
         let drained = drain(&ledger, &mut rank, &participant, &mut time).unwrap();
+        let census = Census { checkpoint: number.into(), round: 0, size, deadline: time.0 + participant.timeout };
+        let talked = Counts { sent: (size - 1).into(), received: (size - 1).into() };
+        assert_eq!(census.count(talked, Vec::new(), |batch| rank.store.execute(batch)).unwrap(), 0);
         let took = time.now();
         assert!(rank.owed.is_empty(), "rank {me} is behind after the drain");
         ledger.end_drain();

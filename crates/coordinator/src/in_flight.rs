@@ -5,15 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-use stillpoint_kvdb::{Command, Error};
-
 use crate::failure::Failure;
+use crate::progress;
 use crate::steps::Attempt;
-use crate::sums::{exchange, missing};
-use crate::{barrier, keys, progress};
+use crate::sums::Census;
 
-/// How often a rank that waits for a round looks whether the checkpoint was given up.
-const LOOK_PERIOD: Duration = Duration::from_millis(250);
+const QUIET_TIME: Duration = Duration::from_millis(250);
 const LONGEST_CLAIM: Duration = Duration::from_millis(100);
 
 impl Attempt<'_> {
@@ -32,38 +29,17 @@ impl Attempt<'_> {
                 self.mpi.claim_messages().map_err(Failure::here)?;
             }
             let mut news = Vec::new();
-            if began.elapsed() > LOOK_PERIOD && !std::mem::replace(&mut has_complained, true) {
+            if began.elapsed() > QUIET_TIME && !std::mem::replace(&mut has_complained, true) {
                 news.push(progress::complain(number, format!("{in_flight} messages are in flight")));
             }
-            in_flight = self.count_again(round, news, deadline)?;
+            let census = Census { checkpoint: number, round, size: self.session.placement.size, deadline };
+            in_flight = census.count(self.mpi.counts(), news, |batch| {
+                self.session.store.execute_while(batch, &mut || self.mpi.progress())
+            })?;
             if in_flight > 0 && Instant::now() > deadline {
                 return Err(Failure::Job(format!("after --drain-timeout {in_flight} messages are still in flight")));
             }
         }
         Ok(())
-    }
-
-    fn count_again(&mut self, round: u32, mut batch: Vec<Command>, deadline: Instant) -> Result<u64, Failure> {
-        let number = self.announcement.number;
-        let (post, read) = exchange(number, round, self.mpi.counts());
-        let key = keys::of_checkpoint(number, format_args!("counted/{round}"));
-        batch.extend([post, Command::Arrive { key: key.clone(), parties: self.session.placement.size }]);
-        loop {
-            batch.extend([
-                Command::Await { key: key.clone(), timeout: LOOK_PERIOD },
-                barrier::look(number),
-                read.clone(),
-            ]);
-            let mut replies = self.session.store.execute_while(&batch, &mut || self.mpi.progress())?;
-            let sums = replies.pop();
-            barrier::check(replies.pop().ok_or(Error::Garbled)?)?;
-            if replies.pop().ok_or(Error::Garbled)?.into_value()?.is_some() {
-                return missing(sums);
-            }
-            if Instant::now() > deadline {
-                return Err(Failure::Job("not every rank could count its messages within --drain-timeout".into()));
-            }
-            batch.clear();
-        }
     }
 }

@@ -32,10 +32,12 @@ mod steps;
 mod sums;
 mod thread;
 
+pub use failure::Failure;
 pub use mpi::{Counts, Footprint, Mpi, Placement};
 pub use requests::{fence_enter, fence_leave, request};
 pub use resume::resumes;
 pub use rounds::{membarrier, register_for_membarrier};
 pub use stand_ins::StandIns;
 pub use stillpoint_image::STOPPED;
+pub use sums::Census;
 pub use thread::{Ending, finish, job_exited, start};

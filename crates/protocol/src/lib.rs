@@ -11,5 +11,5 @@ pub mod stand_in;
 
 pub use holdup::{Activity, Cause, Holdup, Holdups};
 pub use ids::{Gid, WorldRank};
-pub use rounds::{Abandoned, Drained, Host, Participant, Reason, Rounds, Step, drain};
+pub use rounds::{Abandoned, Drained, Host, Participant, Reason, Rounds, Step, drain, wait_slice};
 pub use seqnum::{Caller, Clock, Ledger, Peers};

@@ -9,18 +9,18 @@ use stillpoint_kvdb::{Command, Error, Reply};
 
 use super::board::{Board, Flag, News, Replies};
 use super::release::{Climate, Releases};
-use super::{Abandoned, Drained, Participant, Reason};
+use super::{Abandoned, Drained, Participant, Reason, wait_slice};
 use crate::seqnum::{Gathering, Snapshot};
 use crate::{Gid, Holdups, Ledger};
 
-/// A wait at a barrier is cut into slices of this length, so that it can be given up.
-const WAIT_SLICE: Duration = Duration::from_millis(100);
 /// How long the ranks get to give up together, and so to say who held them up, before one breaks the barrier.
 const GRACE_AFTER_TIMEOUT: Duration = Duration::from_secs(1);
 const GRACE_AFTER_CANCEL: Duration = Duration::from_millis(100);
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 /// A drain that has lasted this long tries stand-ins. It tries again after as long as it has lasted, up to a limit.
 const STAND_IN_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(2));
+/// Most drains end sooner, however long the rounds of a large job take, and are spared the talks.
+const FIRST_ROUND_WITH_STAND_INS: u64 = 4;
 /// The pause doubles with each stalled round in a row.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
@@ -60,6 +60,7 @@ enum Phase {
 pub struct Rounds<'a> {
     ledger: &'a Ledger,
     board: Board,
+    wait_slice: Duration,
     began: Duration,
     // These times count from `began`.
     timeout: Duration,
@@ -89,6 +90,7 @@ impl<'a> Rounds<'a> {
         Self {
             ledger,
             board: Board::new(participant),
+            wait_slice: wait_slice(participant.size),
             began: now,
             timeout: participant.timeout,
             cancelled_at: None,
@@ -182,6 +184,8 @@ impl<'a> Rounds<'a> {
         if wants_report {
             self.next_report = now + REPORT_INTERVAL;
         }
+        let wants_stand_ins =
+            self.board.rank.0 == 0 && now >= self.next_stand_in && self.board.round >= FIRST_ROUND_WITH_STAND_INS;
         let flags = [
             (Flag::Uploaded, self.snapshot.uploads()),
             (Flag::Unsettled, !self.snapshot.is_settled()),
@@ -190,7 +194,7 @@ impl<'a> Rounds<'a> {
             (Flag::Busy, self.snapshot.is_busy),
             (Flag::Gather, self.releases.wants_gatherings),
             (Flag::Report, wants_report),
-            (Flag::StandIn, self.board.rank.0 == 0 && now >= self.next_stand_in),
+            (Flag::StandIn, wants_stand_ins),
             (Flag::TimedOut, now >= self.timeout),
             (Flag::Cancelled, self.cancelled_at.is_some()),
         ];
@@ -203,7 +207,7 @@ impl<'a> Rounds<'a> {
         } else if now >= self.timeout.saturating_add(GRACE_AFTER_TIMEOUT) {
             self.board.break_barrier(TIMED_OUT)
         } else {
-            self.board.await_barrier(WAIT_SLICE)
+            self.board.await_barrier(self.wait_slice)
         };
         let mut batch = vec![wait, self.board.ask_news()];
         if self.reporting {

@@ -26,6 +26,12 @@ pub struct Participant<'a> {
     pub timeout: Duration,
 }
 
+/// A wait at a barrier is cut into slices, so that it can be given up. They grow with the job as a round does: at a fixed
+/// length, asking again would be quadratic in the ranks.
+pub fn wait_slice(size: u32) -> Duration {
+    (Duration::from_micros(200) * size).max(Duration::from_millis(100))
+}
+
 /// What [`drain`] needs from the system.
 pub trait Host {
     /// Makes every thread of the process pass a full memory barrier. Called once, when the ledger has begun to drain.

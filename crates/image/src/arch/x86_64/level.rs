@@ -31,6 +31,13 @@ const BEYOND_IN_GLIBC: [&str; 3] = [
     "-AVX512ER,-AVX512PF,-FMA4,-RTM,-XSAVEC,-FMA4_Usable,-XSAVEC_Usable",
 ];
 
+/// The same for NumPy, by its names before 2.4 and since. Disabling one does not disable those that build on it.
+const BEYOND_IN_NUMPY: [&str; 3] = [
+    "AVX F16C FMA3 AVX2 X86_V3",
+    "AVX512F AVX512CD AVX512_SKX X86_V4",
+    "AVX512_KNL AVX512_KNM AVX512_CLX AVX512_CNL AVX512_ICL AVX512_SPR",
+];
+
 /// With their values for each level.
 const VARIABLES: [(&str, [&str; 3]); 3] = [
     ("OPENBLAS_CORETYPE", ["Nehalem", "Haswell", "SkylakeX"]),
@@ -63,8 +70,11 @@ impl CpuLevel {
         }
         let mask = |leaf, register| u64::from(bits_other_than(&features, leaf, register));
         let (first, seventh) = (mask(1, Register::Ecx) << 32, mask(7, Register::Ecx) << 32 | mask(7, Register::Ebx));
-        let computed =
-            [("GLIBC_TUNABLES", self.add_to(tunables)), ("OPENSSL_ia32cap", format!("~{first:#x}:~{seventh:#x}"))];
+        let computed = [
+            ("GLIBC_TUNABLES", self.add_to(tunables)),
+            ("NPY_DISABLE_CPU_FEATURES", BEYOND_IN_NUMPY[self as usize..].join(" ")),
+            ("OPENSSL_ia32cap", format!("~{first:#x}:~{seventh:#x}")),
+        ];
         Ok(VARIABLES.iter().map(|(name, values)| (*name, values[self as usize].into())).chain(computed).collect())
     }
 
