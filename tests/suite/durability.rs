@@ -403,5 +403,5 @@ fn a_staged_checkpoint_needs_only_the_shared_disk() {
     fs::remove_dir(&stage).unwrap();
     job.stillpoint(["checkpoint"]).expect_status(0);
     running.kill().expect_stderr("stage with a space is passed over");
-    steps::finish_from(&job, 2, &[]);
+    steps::finish_from(&job, 2, &["--stage", "/proc/stage"]).expect_stderr("cannot write to --stage /proc/stage");
 }

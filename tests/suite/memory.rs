@@ -10,6 +10,7 @@ on_both_mpis! {
     flags_come_back_from_a_snapshot,
     changes_are_tracked_in_the_foreground,
     changes_are_tracked_past_a_snapshot,
+    seams_are_hidden_from_mremap,
     the_legacy_layout_set_by_a_wrapper,
     the_layout_changes_at_each_resume,
 }
@@ -29,6 +30,10 @@ fn flags_come_back(mpi: Mpi, mode: &str) {
 
 fn changes_are_tracked_in_the_foreground(mpi: Mpi) {
     changes_are_tracked(mpi, ["--write", "foreground"]);
+}
+
+fn seams_are_hidden_from_mremap(mpi: Mpi) {
+    Job::new(mpi, "memory/seams.c").ranks(1).stops(1).through_windows();
 }
 
 fn changes_are_tracked_past_a_snapshot(mpi: Mpi) {

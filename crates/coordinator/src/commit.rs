@@ -29,10 +29,13 @@ struct Receipt {
     report: Report,
     pause: Duration,
     lost: Duration,
+    waited: Duration,
 }
 
 pub struct Committed {
     pub manifest: Manifest,
+    /// The part of the lost time that came before the pause.
+    pub waited: Duration,
     /// By rank.
     pub warnings: Vec<(u32, String)>,
 }
@@ -53,8 +56,13 @@ impl Attempt<'_> {
     fn receipt(&self, report: &Report) -> Command {
         let paused = self.pause.span();
         let lost = paused.end - self.began + report.lost_in_background.unwrap_or_default();
-        let receipt =
-            Receipt { rank: self.session.rank(), report: report.clone(), pause: paused.end - paused.start, lost };
+        let receipt = Receipt {
+            rank: self.session.rank(),
+            report: report.clone(),
+            pause: paused.end - paused.start,
+            lost,
+            waited: paused.start - self.began,
+        };
         Command::Append { key: self.receipts_key(), value: keys::encode(&receipt) }
     }
 
@@ -100,8 +108,8 @@ impl Attempt<'_> {
                 .unwrap_or_default(),
             ..Manifest::default()
         };
-        let mut warnings = Vec::new();
-        for Receipt { rank, report, pause, lost } in receipts {
+        let (mut warnings, waited) = (Vec::new(), receipts.iter().map(|it| it.waited).max().unwrap_or_default());
+        for Receipt { rank, report, pause, lost, .. } in receipts {
             manifest.pause_us = manifest.pause_us.max(microseconds(pause));
             manifest.lost_us = manifest.lost_us.max(microseconds(lost));
             manifest.needs_files.extend(report.needs_files);
@@ -113,7 +121,7 @@ impl Attempt<'_> {
             });
             warnings.extend(report.warnings.into_iter().map(|warning| (rank, warning)));
         }
-        Committed { manifest, warnings }
+        Committed { manifest, waited, warnings }
     }
 
     /// For the other ranks. If the job is to stop, it succeeds only once the checkpoint is committed.

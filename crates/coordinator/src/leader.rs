@@ -40,8 +40,7 @@ impl Leader {
         let mut schedule = Schedule::new(session.began, settings.interval, settings.stop_after);
         let kept = || directory.checkpoints().into_iter().flatten().flat_map(|checkpoint| checkpoint.manifest);
         if let Some(last) = (settings.interval == Some(Interval::Auto)).then(|| kept().next_back()).flatten() {
-            schedule.note_cost(Duration::from_micros(last.lost_us), Duration::from_micros(last.duration_us));
-            schedule.restart(session.began, session.began);
+            schedule.begin_after(session.began, Duration::from_micros(last.lost_us));
         }
         if let Some((end, margin)) = settings.ends_at.zip(settings.stop_before) {
             let left = end.duration_since(SystemTime::now()).unwrap_or_default().saturating_sub(margin);
@@ -91,11 +90,13 @@ impl Leader {
     }
 
     /// If the job is to stop, its threads are still frozen.
-    pub fn after_commit(&mut self, session: &mut Session, order: &Order, Committed { manifest, warnings }: Committed) {
+    pub fn after_commit(&mut self, session: &mut Session, order: &Order, committed: Committed) {
+        let Committed { manifest, waited, warnings } = committed;
         let number = manifest.number;
         self.newest = Some(number);
-        self.schedule.allow_for(Duration::from_micros(manifest.duration_us));
-        self.schedule.note_cost(Duration::from_micros(manifest.lost_us), Duration::from_micros(manifest.duration_us));
+        let [lost, length] = [manifest.lost_us, manifest.duration_us].map(Duration::from_micros);
+        self.schedule.allow_for(length);
+        self.schedule.note_cost(lost, waited, length);
         self.lookout.look(&session.launch);
         session.launch.history.update_record(|record| {
             (record.checkpoints, record.lost_us) = (record.checkpoints + 1, record.lost_us + manifest.lost_us);

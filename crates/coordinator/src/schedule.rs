@@ -18,6 +18,8 @@ const POSTPONEMENTS_MS: [u64; 7] = [10, 40, 150, 300, 500, 1000, 1000];
 const SAFETY_FACTOR: u32 = 2;
 /// With `--interval auto`, for the first checkpoint, and at the least.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(5);
+/// What an earlier launch lost was mostly lost to a stop, which is dearer than the checkpoints to come.
+const LONGEST_FIRST_INTERVAL: Duration = Duration::from_secs(600);
 const LONGEST_AFTER_FAILURES: Duration = Duration::from_secs(3600);
 /// So much running for each second that a checkpoint reports as lost. That is a lower estimate, by up to half.
 const RUNNING_PER_LOSS: u32 = 200;
@@ -26,6 +28,7 @@ pub struct Schedule {
     interval: Option<Duration>,
     /// With `--interval auto`: what the last two checkpoints asked for. A cheap one may be followed by a dear one.
     asked_for: Option<[Duration; 2]>,
+    last_wait: Duration,
     next_periodic: Option<Instant>,
     stop_at: Option<Instant>,
     deadline: Option<Deadline>,
@@ -69,6 +72,7 @@ impl Schedule {
         Self {
             interval,
             asked_for,
+            last_wait: Duration::ZERO,
             next_periodic: after(interval),
             stop_at: after(stop_after),
             deadline: None,
@@ -96,8 +100,16 @@ impl Schedule {
         }
     }
 
-    /// Takes note of what a checkpoint cost the program, and of how long it kept the disk busy.
-    pub fn note_cost(&mut self, lost: Duration, length: Duration) {
+    /// With `--interval auto`, for a launch whose newest checkpoint lost this much.
+    pub fn begin_after(&mut self, began: Instant, lost: Duration) {
+        let first = lost.saturating_mul(RUNNING_PER_LOSS).clamp(SHORTEST_INTERVAL, LONGEST_FIRST_INTERVAL);
+        self.next_periodic = Some(began + first);
+    }
+
+    /// Takes note of what a checkpoint cost the program, and of how long it kept the disk busy. The time that it `waited`
+    /// for the program counts only as far as it recurs.
+    pub fn note_cost(&mut self, lost: Duration, waited: Duration, length: Duration) {
+        let lost = lost.saturating_sub(waited) + waited.min(std::mem::replace(&mut self.last_wait, waited));
         if let Some([earlier, last]) = &mut self.asked_for {
             *earlier =
                 std::mem::replace(last, lost.saturating_mul(RUNNING_PER_LOSS).max(length).max(SHORTEST_INTERVAL));
@@ -210,13 +222,26 @@ mod tests {
         for (lost_ms, length, interval) in
             [(3000, 3, 600), (500, 1, 600), (500, 1, 100), (1, 300, 300), (1, 0, 300), (1, 0, 5)]
         {
-            schedule.note_cost(Duration::from_millis(lost_ms), length * SECOND);
+            schedule.note_cost(Duration::from_millis(lost_ms), Duration::ZERO, length * SECOND);
             schedule.restart(now, now);
             assert_eq!(schedule.next_due(), Some(now + interval * SECOND));
         }
         schedule.note_failure();
         schedule.restart(now, now);
         assert_eq!(schedule.next_due(), Some(now + 10 * SECOND));
+    }
+
+    #[test]
+    fn neither_a_stop_nor_one_long_wait_leaves_the_job_unprotected() {
+        let now = Instant::now();
+        let mut schedule = Schedule::new(now, Some(Interval::Auto), None);
+        schedule.begin_after(now, 30 * SECOND);
+        assert_eq!(schedule.next_due(), Some(now + LONGEST_FIRST_INTERVAL));
+        for (waited, interval) in [(100, 200), (0, 200), (2, 200), (3, 600)] {
+            schedule.note_cost((waited + 1) * SECOND, waited * SECOND, (waited + 1) * SECOND);
+            schedule.restart(now, now);
+            assert_eq!(schedule.next_due(), Some(now + interval * SECOND));
+        }
     }
 
     #[test]

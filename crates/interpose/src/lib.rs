@@ -16,6 +16,7 @@ mod files;
 pub mod ids;
 pub mod ipc;
 pub mod locks;
+pub mod mappings;
 pub mod raw;
 pub mod shield;
 pub mod spawn;

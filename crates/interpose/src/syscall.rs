@@ -1,6 +1,6 @@
 //! The wrapper of `syscall`, which is a way in to everything that the other wrappers guard.
 
-use crate::{binding, clocks, files, ids, ipc, raw, spawn};
+use crate::{binding, clocks, files, ids, ipc, mappings, raw, spawn};
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn syscall(number: i64, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> isize {
@@ -12,7 +12,8 @@ unsafe extern "C-unwind" fn syscall(number: i64, a: usize, b: usize, c: usize, d
             .or_else(|| clocks::system_call(number, arguments))
             .or_else(|| binding::system_call(number, arguments))
             .or_else(|| spawn::system_call(number, arguments))
-            .or_else(|| ipc::system_call(number, arguments));
+            .or_else(|| ipc::system_call(number, arguments))
+            .or_else(|| mappings::system_call(number, arguments));
         result.map_or_else(|| through_libc(number, arguments), raw::finish)
     }
 }

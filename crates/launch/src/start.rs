@@ -70,9 +70,16 @@ impl Start {
         }?;
         // The program may change its working directory.
         environment.set(settings::DIR.variable, directory.path());
-        if let Some(stage) = settings.stage.as_mut().filter(|_| !settings.dry_run) {
-            *stage = provide_stage(stage).with_context(|| format!("cannot write to --stage {}", stage.display()))?;
-            environment.set(settings::STAGE.variable, &*stage);
+        if let Some(stage) = settings.stage.take().filter(|_| !settings.dry_run) {
+            match provide_stage(&stage).with_context(|| format!("cannot write to --stage {}", stage.display())) {
+                Ok(stage) => environment.set(settings::STAGE.variable, &*settings.stage.insert(stage)),
+                // One host with a bad disk must not end a chain of requeues.
+                Err(error) if !settings.fresh && directory.unfinished_job().is_ok_and(|job| job.is_some()) => {
+                    tracing::warn!("rank {}: {error:#}; it is passed over", place.rank);
+                    environment.remove(settings::STAGE.variable);
+                }
+                Err(error) => return Err(error),
+            }
         }
         let origin = origin::of_this_launch(&command, &environment, &settings, &directory);
         let mut start = Self { settings, place, directory, environment, origin, password, recording: None, feed: None };

@@ -137,6 +137,7 @@ impl Sorter<'_> {
         let is_store = |(_, lent): Answer| lent.is_some_and(|it| socket::is_named(&it, "kvdb.socket"));
         open.link().starts_with(self.rules.directory)
             || open.link_starts_with("/memfd:stillpoint")
+            || crate::save::stage::is_one(open.link())
             || (open.file_type() == FileType::Socket
                 && (self.rules.closed_sockets.contains(&(open.number, open.identity.1))
                     || self.ask(open.process, Question::Lend(open.number)).is_ok_and(is_store)))

@@ -128,11 +128,15 @@ pub(crate) fn is_in_a_job(process: i32) -> bool {
 
 /// Call after each boot, before the program runs on.
 pub fn note_engine(memory: Vec<Range<usize>>) {
-    ENGINE_MEMORY.store(Box::leak(Box::new(memory)), Release);
+    let former = ENGINE_MEMORY.swap(Box::into_raw(Box::new(memory)), Release);
+    if !former.is_null() {
+        // SAFETY: it came from a box, and is read only while a checkpoint takes stock.
+        drop(unsafe { Box::from_raw(former) });
+    }
 }
 
 fn engine_memory() -> &'static [Range<usize>] {
-    // SAFETY: it is null or leaked.
+    // SAFETY: it is null, or lives until the next resume.
     unsafe { ENGINE_MEMORY.load(Acquire).as_ref() }.map_or(&[], Vec::as_slice)
 }
 

@@ -125,6 +125,12 @@ impl Survey {
         Ok(survey)
     }
 
+    /// The most that is written of memory that is not the process's own.
+    pub fn other_bytes(&self) -> usize {
+        let whole = self.areas.iter().filter(|it| matches!(it.selection, Selection::All | Selection::Resident));
+        whole.map(|it| it.region.range.len()).sum()
+    }
+
     /// The kernel does not merge a restored mapping with what grows next to it, so each resume would add regions.
     fn add(&mut self, area: Area) {
         if let Some(last) = self.areas.last_mut()

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::pages::Pages;
@@ -24,6 +25,9 @@ const WRITEPROTECT: usize = 0xc018_aa06;
 const USER_MODE_ONLY: usize = 1;
 const FEATURES_UNPOPULATED_AND_ASYNC: usize = 1 << 13 | 1 << 15;
 const MODE_WP: usize = 2;
+
+/// The process that last opened a watch. A fork of it may find the tracker locked for good.
+static WATCHER: AtomicI32 = AtomicI32::new(0);
 
 struct Tracker {
     watch: Option<Watch>,
@@ -63,10 +67,14 @@ impl Watch {
         let watch = Self { descriptor: made as RawFd, inode: inode(made as RawFd)?, process: sys::process_id() };
         let is_offered = watch.ask(API, [0xaa, FEATURES_UNPOPULATED_AND_ASYNC, 0, 0]);
         if !is_offered {
-            // SAFETY: nothing else knows the descriptor.
-            let _ = unsafe { sys::call(libc::SYS_close, [made]) };
+            watch.close();
         }
         is_offered.then_some(watch)
+    }
+
+    fn close(self) {
+        // SAFETY: nothing else knows the descriptor.
+        let _ = unsafe { sys::call(libc::SYS_close, [self.descriptor as usize]) };
     }
 
     /// A whole one: a part would become a mapping of its own, and `mremap` takes only one.
@@ -113,6 +121,8 @@ pub fn turn_over(mappings: &[(Range<usize>, bool)], bytes: usize, base: Option<u
     let mut tracker = tracker();
     if tracker.watch().is_none() && bytes >= SMALLEST_PROCESS {
         tracker.watch = Watch::open();
+        WATCHER.store(sys::process_id(), Relaxed);
+        stillpoint_interpose::mappings::note_own_watch(end);
     }
     let (Some(watch), Ok(pages)) = (tracker.watch, Pages::open()) else { return Vec::new() };
     let is_covered = |(it, is_watched): &&(Range<usize>, bool)| {
@@ -141,6 +151,15 @@ pub fn note_saved(contents: &Contents, number: u64) {
         |range: Range<usize>| range.start.next_multiple_of(HUGE_PAGE)..range.end / HUGE_PAGE * HUGE_PAGE;
     let stable = joined(reused.map(|chunk| chunk.extent..chunk.extent + EXTENT)).into_iter().map(whole_huge_pages);
     tracker().stable = Some(stable.filter(|range| !range.is_empty()).collect());
+}
+
+/// Until the next checkpoint, which then reads everything.
+fn end() {
+    if WATCHER.load(Relaxed) == sys::process_id() {
+        let mut tracker = tracker();
+        tracker.watch().into_iter().for_each(Watch::close);
+        tracker.watch = None;
+    }
 }
 
 /// In a restored process.

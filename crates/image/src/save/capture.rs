@@ -14,6 +14,7 @@ use super::pool::{self, Pools};
 use super::scratch::Scratch;
 use super::sink::Sink;
 use super::snapshot::Snapshot;
+use super::stage::Stage;
 use super::writer::Writer;
 use super::{choice, process, stage};
 use crate::descriptors::Attachment;
@@ -58,6 +59,7 @@ pub struct Capture {
     pub process: Process,
     pub survey: Survey,
     pub memory: Memory,
+    pub stage: Option<Stage>,
     /// Last, as `memory` lies in it.
     _scratch: Scratch,
 }
@@ -99,24 +101,25 @@ pub fn capture(
         false => Vec::new(),
     };
     let to_read = survey.private_bytes.saturating_sub(unwritten.iter().map(Range::len).sum());
-    let staged = request.stage.filter(|_| !request.is_last).and_then(|folder| {
-        let bytes = (survey.private_bytes + attached) as u64 * u64::from(request.ranks_on_host);
-        let warn = |error: &std::io::Error| {
-            survey.warnings.push(format!("--stage {} is passed over: {}", folder.display(), error.kind()));
-        };
-        stage::create(folder, bytes).inspect_err(warn).ok()
+    let stage = request.stage.filter(|_| !request.is_last).and_then(|folder| {
+        let bytes = (survey.private_bytes + survey.other_bytes() + attached) as u64 * u64::from(request.ranks_on_host);
+        let created = Stage::create(folder, bytes, request.granted_memory);
+        created.inspect_err(|error| survey.warnings.push(stage::warning(folder, error))).ok()
     });
+    let (data_file, staged_in_memory) =
+        ((request.data_file)(request.number), stage.as_ref().map_or(0, |it| it.bytes_in_memory));
     let plan = Plan {
         unwritten: &unwritten,
-        staged: staged.as_ref(),
+        staged: stage.as_ref().map(|it| &it.file),
         request,
-        path: &(request.data_file)(request.number),
+        path: &data_file,
+        sink_name: stage.as_ref().map_or(&data_file, |it| &it.folder),
         written,
         survey: &survey,
         attachments,
         seat,
         base: Base::of(request).filter(|base| base.memory_bytes + attached >= SMALLEST_INCREMENTAL),
-        is_background: choice::is_background(request, &survey, to_read),
+        is_background: choice::is_background(request, &survey, to_read, staged_in_memory),
     };
 
     let scratch = Scratch::map()?;
@@ -131,7 +134,7 @@ pub fn capture(
         // The image may have caught it half written.
         std::mem::forget(memory);
         // Its number was the saved process's.
-        std::mem::forget(staged);
+        std::mem::forget(stage);
         tracking::forget();
         // SAFETY: this is the restored process, and its threads are frozen.
         unsafe { amend(&survey, &process.cpu) }.unwrap_or_else(|error| threads::give_up(&error.to_string()));
@@ -142,13 +145,15 @@ pub fn capture(
     }
     let memory = memory.ok_or_else(|| Error::Refused("no memory is left for writing the image".into()))?;
     // The clone is outside the scratch memory.
-    let memory = memory.map_err(|error| error.clone())?;
-    Ok(Outcome::Captured(Capture { process, survey, memory, _scratch: scratch }))
+    let memory = memory.map_err(|error| error.clone()).inspect_err(|_| stage.iter().for_each(Stage::note_failure))?;
+    Ok(Outcome::Captured(Capture { process, survey, memory, stage, _scratch: scratch }))
 }
 
 struct Plan<'a> {
     request: &'a SaveRequest<'a>,
     path: &'a Path,
+    /// For errors: the data file, or the stage.
+    sink_name: &'a Path,
     written: &'a Written,
     survey: &'a Survey,
     attachments: &'a [Attachment],
@@ -173,7 +178,7 @@ impl<'a> Plan<'a> {
         let mut writer = Writer::new(self.request, sink, self.base.as_ref(), &self.written.places, areas.len());
         writer.unwritten = self.unwritten;
         for attachment in self.attachments {
-            writer.add_attachment(attachment).to_file("copy an open file into", self.path)?;
+            writer.add_attachment(attachment).to_file("copy an open file into", self.sink_name)?;
         }
         let add_areas = |writer: &mut Writer<'a>, in_snapshots: bool| {
             let pages = Pages::open().to("open the process's memory in /proc")?;
@@ -186,7 +191,7 @@ impl<'a> Plan<'a> {
             let mut chosen = areas.iter().enumerate().filter(|(_, area)| area.is_in_snapshots() == in_snapshots);
             // SAFETY: the areas are those of the survey, since which the program has been frozen.
             let add = |(index, area)| unsafe { writer.add_area(index, area, &pages, &mut |_| ()) };
-            chosen.try_for_each(add).to_file("write", self.path)
+            chosen.try_for_each(add).to_file("write", self.sink_name)
         };
         add_areas(&mut writer, false)?;
 
@@ -198,7 +203,7 @@ impl<'a> Plan<'a> {
             snapshot = Snapshot::take(&open, || {
                 add_areas(&mut writer, true)?;
                 let (contents, pools) = writer.take_contents();
-                Ok((contents, complete(&mut writer.sink, &pools, self.path)?))
+                Ok((contents, complete(&mut writer.sink, &pools, self.sink_name)?))
             });
         }
         let body = match snapshot {

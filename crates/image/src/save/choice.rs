@@ -22,7 +22,7 @@ const LONGEST_FAULT: Duration = Duration::from_micros(20);
 static FOREGROUND_TURNS_LEFT: AtomicU32 = AtomicU32::new(0);
 static HAS_LOST_A_WRITER: AtomicBool = AtomicBool::new(false);
 
-pub fn is_background(request: &SaveRequest, survey: &Survey, bytes_to_read: usize) -> bool {
+pub fn is_background(request: &SaveRequest, survey: &Survey, bytes_to_read: usize, staged_in_memory: u64) -> bool {
     let is_foreground_turn =
         || FOREGROUND_TURNS_LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
     let is_wanted = match request.mode {
@@ -36,7 +36,7 @@ pub fn is_background(request: &SaveRequest, survey: &Survey, bytes_to_read: usiz
         && !survey.areas.iter().any(|area| huge_pages::is_harmed_by_fork(&area.region))
         && !HAS_LOST_A_WRITER.load(Relaxed)
         && !would_leave_pinned_pages()
-        && needed <= headroom::measure(request.granted_memory)
+        && needed + staged_in_memory <= headroom::measure(request.granted_memory)
 }
 
 /// Whatever killed it, such as a limit that [`headroom`] cannot see, would kill the next.

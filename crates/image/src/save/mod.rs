@@ -15,7 +15,7 @@ mod sampling;
 mod scratch;
 mod sink;
 mod snapshot;
-mod stage;
+pub(crate) mod stage;
 pub mod stock;
 mod writer;
 mod writing;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::base;
 use super::capture::{Body, Capture, Memory, Outcome, Written, capture, complete};
+use super::stage::Stage;
 use crate::error::Result;
 use crate::format::{Backing, Contents, Index, Process, Region};
 use crate::kept::{Original, Stamp};
@@ -94,12 +95,16 @@ pub fn save_relative(threads: &Threads, task: &Task, exclude_memory: &[Range<usi
 impl Part {
     /// Waits until its chunks are in the file. Returns what a snapshot cost the running program too.
     pub fn of(capture: &mut Capture, path: &Path) -> Result<(Self, Option<Duration>)> {
-        let Capture { process, survey, memory: Memory { body, sink, areas, .. }, .. } = capture;
+        let Capture { process, survey, memory: Memory { body, sink, areas, .. }, stage, .. } = capture;
+        let sink_name = stage.as_ref().map_or(path, |it| &it.folder);
         // Cloned, as the originals lie in the scratch memory.
-        let ((contents, pooled_bytes), lost) = match body {
-            Body::Foreground(contents, pools) => ((contents.clone(), complete(sink, pools, path)?), None),
-            Body::Background(snapshot) => snapshot.wait().map(|(answer, lost)| (answer, Some(lost)))?,
+        let written = match body {
+            Body::Foreground(contents, pools) => {
+                complete(sink, pools, sink_name).map(|pooled_bytes| ((contents.clone(), pooled_bytes), None))
+            }
+            Body::Background(snapshot) => snapshot.wait().map(|(answer, lost)| (answer, Some(lost))),
         };
+        let ((contents, pooled_bytes), lost) = written.inspect_err(|_| stage.iter().for_each(Stage::note_failure))?;
         let regions = areas.iter().map(|area| area.region.clone()).collect();
         let files = survey.files.iter().map(|file| (file.path.clone().into(), file.stamp, file.is_kept)).collect();
         let warnings = take(&mut survey.warnings);

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::audit::Audit;
 use super::capture::{Capture, Memory};
 use super::part::Part;
-use super::stage;
+use super::stage::Stage;
 use crate::error::{Attempt, Result};
 use crate::format::Index;
 use crate::memory::tracking;
@@ -41,8 +41,8 @@ impl Writing {
         tracking::note_saved(&own.contents, self.number);
         let pooled_bytes = own.pooled_bytes;
         let Memory { sink, staged_from, .. } = &self.own.memory;
-        let copy_on = |start| stage::copy_on(sink.file(), start..own.contents.sources[&self.number], path);
-        let copied = staged_from.map(copy_on).transpose().to_file("write", path)?;
+        let copy_on = |(stage, start): (&Stage, u64)| stage.copy_on(start..own.contents.sources[&self.number], path);
+        let copied = self.own.stage.as_ref().zip(*staged_from).map(copy_on).transpose().to_file("write", path)?;
         let file = copied.as_ref().unwrap_or(sink.file());
         for (mut part, files) in [(own, own_files)].into_iter().chain(self.relatives.drain(..).zip(relatives_files)) {
             warnings.append(&mut part.warnings);
