@@ -58,8 +58,10 @@ pub fn quickly<const IS_ALONE: bool>(comm: &Object<Comm>, call: impl Fn() -> Cal
     // Another thread could free any other.
     let are_predefined =
         || [translated.given_type, translated.taken_type].iter().flatten().all(|it| it.position().is_some());
+    let knows_given_size = || it.is_in_place() || translated.given_type.is_some_and(|it| it.known_size().is_some());
     let is_ordinary = comm.backlog.is_plain()
         && (IS_ALONE || !gate::has_debts() && are_predefined())
+        && (it.kind.has_root() || it.kind.is_reduction() || it.kind == Kind::Barrier || knows_given_size())
         && translated.op.is_none_or(|op| op.commutes_if_own().is_none())
         && (it.kind == Kind::Barrier || (1..=most).contains(&bytes))
         && (!(it.kind.is_reduction() && it.is_in_place()) || is_dense() && keep_few(&it, bytes as usize, &mut input));

@@ -107,12 +107,22 @@ impl<'call> Piece<'call> {
         }
     }
 
-    pub fn span(self, gate: Inside) -> Result<Span<'call>> {
-        let datatype = if self.count() == 0 { Datatype::byte(gate) } else { self.datatype(gate)? };
-        let unit = if matches!(self.side.types, Types::Each(_)) { 1 } else { datatype.extent()?.1 };
+    fn address(self, extent: i64) -> Word {
+        let unit = if matches!(self.side.types, Types::Each(_)) { 1 } else { extent };
         // SAFETY: only a call makes a piece.
         let offset = unsafe { Side::read(self.side.offsets, self.slot) }.unwrap_or(self.slot as i64 * self.side.count);
-        let buffer = self.side.buffer.wrapping_add_signed(offset.wrapping_mul(unit) as isize);
+        self.side.buffer.wrapping_add_signed(offset.wrapping_mul(unit) as isize)
+    }
+
+    /// Its address and length, if its bytes lie in a row. Asks the engine nothing.
+    pub fn dense_memory(self, gate: Inside) -> Option<(Word, usize)> {
+        let datatype = self.datatype(gate).ok().filter(|it| it.is_dense() && self.side.buffer != 0)?;
+        Some((self.address(datatype.known_extent()), self.bytes(gate)? as usize))
+    }
+
+    pub fn span(self, gate: Inside) -> Result<Span<'call>> {
+        let datatype = if self.count() == 0 { Datatype::byte(gate) } else { self.datatype(gate)? };
+        let buffer = self.address(datatype.extent()?.1);
         // SAFETY: the standard puts the slot there.
         Ok(unsafe { Span::new(buffer, self.count(), datatype) })
     }

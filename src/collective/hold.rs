@@ -13,7 +13,7 @@ use stillpoint_protocol::Gid;
 use stillpoint_protocol::stand_in::Operation;
 
 pub use super::offer::offer;
-pub use super::orders::carry_out;
+pub use super::orders::{carry_out, prepare};
 
 static ENGAGEMENTS: Gated<RefCell<Vec<Engagement>>> = gated!(RefCell::new(Vec::new()));
 /// Whether driving the engine could call the program, whose threads are not frozen.
@@ -32,6 +32,7 @@ pub fn begin(gate: Inside, engagements: Vec<Engagement>) {
 
 pub fn end(gate: Inside) {
     ENGAGEMENTS[gate].take();
+    prepare(gate, &[]);
 }
 
 /// Those with a clock that others share.

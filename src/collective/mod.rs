@@ -3,6 +3,7 @@
 //! Invariant: each call takes one turn on its communicator, and so does each repetition of one. A rank makes its
 //! repetitions, in their first order, before any other collective.
 
+mod arrays;
 pub mod blocking;
 mod call;
 pub mod hold;
@@ -16,6 +17,7 @@ mod pieces;
 pub mod repeat;
 mod scratch;
 mod shape;
+mod slack;
 mod turn;
 
 pub use call::{Call, Integers, Side, Types};

@@ -8,12 +8,13 @@ use super::turn::{self, Turn};
 use crate::error::Result;
 use crate::gate::thread::LEDGER;
 use crate::gate::{self, Backoff, Gated, Inside, gated};
-use crate::messaging::orphans;
+use crate::messaging::{orphans, wait};
 use crate::seqnum::section;
 use crate::virtual_id::request::{Work, status_of};
 use crate::virtual_id::{Comm, Object, Ref, Request};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use stillpoint_protocol::stand_in::Entry;
 
 pub(super) enum Repeat {
@@ -25,8 +26,12 @@ pub(super) enum Repeat {
 
 /// By their serial numbers.
 static REPEATS: Gated<RefCell<BTreeMap<u64, Repeat>>> = gated!(RefCell::new(BTreeMap::new()));
+/// The nonblocking repetitions of reductions that were left. The program has no reason to drive them.
+static UNATTENDED: Gated<RefCell<Vec<Ref<Request>>>> = gated!(RefCell::new(Vec::new()));
+static NEEDS_TENDING: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn add(gate: Inside, serial: u64, repeat: Repeat) {
+    NEEDS_TENDING.fetch_or(repeat.is_unattended(), Relaxed);
     REPEATS[gate].borrow_mut().insert(serial, repeat);
     gate::owe(gate, make_all);
 }
@@ -47,6 +52,20 @@ pub fn start_nonblocking(gate: Inside) {
     while let Some(comm) = next_comm(gate, Repeat::is_for_any_thread) {
         make_next(gate, turn::take_as_closer(&comm), || ());
     }
+}
+
+pub fn needs_tending() -> bool {
+    NEEDS_TENDING.load(Relaxed)
+}
+
+/// For the checkpoint thread, with the gate closed.
+pub fn tend(gate: Inside) {
+    start_nonblocking(gate);
+    let mut unattended = UNATTENDED[gate].take();
+    (0..Backoff::EAGER_POLLS).for_each(|_| wait::drive_engine(gate));
+    unattended.retain(|request| request.poll().is_none());
+    NEEDS_TENDING.store(!unattended.is_empty() || REPEATS[gate].borrow().values().any(Repeat::is_unattended), Relaxed);
+    UNATTENDED[gate].replace(unattended);
 }
 
 fn next_comm(gate: Inside, is_wanted: fn(&Repeat) -> bool) -> Option<Ref<Comm>> {
@@ -71,6 +90,7 @@ fn make_next(gate: Inside, turn: Turn, end_section: impl FnOnce()) {
             let start = move |comm: &Object<Comm>, request: &mut _| unsafe { scratch.issue(gate, comm, Some(request)) };
             let request = nonblocking::prepare(&comm, call, serial, false, Box::new(start));
             nonblocking::begin(&request, turn).expect(ACCEPTED);
+            UNATTENDED[gate].borrow_mut().push(request.clone());
             orphans::adopt(request);
         }
     }
@@ -100,6 +120,10 @@ fn with_input(comm: &Object<Comm>, entry: &Entry) -> Result<Scratch> {
 }
 
 impl Repeat {
+    fn is_unattended(&self) -> bool {
+        matches!(self, Self::Left(_, entry) if !entry.shape.is_blocking)
+    }
+
     fn is_for_any_thread(&self) -> bool {
         match self {
             Self::Pending(request) => matches!(request.work, Work::Collective { calls_program: false, .. }),

@@ -1,8 +1,8 @@
 //! MPI's part in standing in for stragglers.
 
 use super::{Runtime, engine};
-use crate::collective::hold;
-use crate::{abi, gate, libmpi};
+use crate::collective::{hold, repeat};
+use crate::{abi, drain, gate, libmpi};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use stillpoint_coordinator::{Mpi, StandIns};
@@ -21,6 +21,10 @@ impl StandIns for Runtime {
     fn offer(&mut self, lowest: &BTreeMap<Gid, u64>) -> Offer {
         gate::mute_callbacks(false);
         gate::reenter(|gate| hold::offer(gate, lowest))
+    }
+
+    fn prepare(&mut self, orders: &[Order]) {
+        gate::reenter(|gate| hold::prepare(gate, orders));
     }
 
     fn carry_out(&mut self, orders: &[Order]) {
@@ -47,6 +51,21 @@ impl StandIns for Runtime {
         // A thread that stays inside MPI starts them by itself.
         if gate::has_debts() && gate::close(Instant::now() + Duration::from_millis(10)) {
             self.open_gate();
+        }
+    }
+
+    fn has_repetitions_to_tend(&self) -> bool {
+        repeat::needs_tending()
+    }
+
+    fn tend_repetitions(&mut self) {
+        if gate::close(Instant::now() + Duration::from_millis(1)) {
+            gate::reenter(|gate| {
+                if !drain::runs_program_code(gate) {
+                    repeat::tend(gate);
+                }
+            });
+            gate::open();
         }
     }
 }

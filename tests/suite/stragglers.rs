@@ -11,6 +11,7 @@ on_both_mpis! {
     constructors,
     far_behind,
     far_behind_with_threads,
+    untidy_habits,
     #[ignore] soak_every_blocking_variant,
     #[ignore] soak_every_blocking_variant_between_groups,
     #[ignore] soak_every_nonblocking_variant,
@@ -51,6 +52,10 @@ fn far_behind(mpi: Mpi) {
 
 fn far_behind_with_threads(mpi: Mpi) {
     with_stand_ins(&mpi, "stragglers_far_behind", &["multiple"], false);
+}
+
+fn untidy_habits(mpi: Mpi) {
+    with_stand_ins(&mpi, "stragglers_untidy", &[], true);
 }
 
 fn soak_every_blocking_variant(mpi: Mpi) {

@@ -22,6 +22,8 @@ use crate::{Mpi, STOPPED, barrier, rounds, signals, thread};
 
 /// How often a rank tries to reach a KVDB that is away.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(200);
+/// How often repetitions are tended: ever less often, since they may wait for a straggler.
+const TENDING_PERIODS: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(500));
 /// How long a rank gives MPI to close its objects and finalise, once the job has stopped.
 const TIME_TO_STOP: Duration = Duration::from_secs(60);
 
@@ -42,6 +44,7 @@ pub struct Memory {
     wish: Option<Wish>,
     is_wish_sent: bool,
     untold_failure: Option<(u64, String)>,
+    last_pause: Instant,
 }
 
 impl Memory {
@@ -53,6 +56,7 @@ impl Memory {
             wish: None,
             is_wish_sent: false,
             untold_failure: None,
+            last_pause: Instant::now(),
         }
     }
 }
@@ -122,7 +126,11 @@ impl Coordinator {
         let stop_on = &self.session.launch.settings.stop_on;
         signals::reclaim(stop_on);
         let next_reclaim = (!stop_on.is_empty()).then(|| Instant::now() + signals::RECLAIM_PERIOD);
-        let until = until.into_iter().chain(next_reclaim).min();
+        let next_tending = self.mpi.has_repetitions_to_tend().then(|| {
+            self.mpi.tend_repetitions();
+            Instant::now() + (self.memory.last_pause.elapsed() / 16).clamp(TENDING_PERIODS.0, TENDING_PERIODS.1)
+        });
+        let until = until.into_iter().chain(next_reclaim).chain(next_tending).min();
         let inbox = keys::inbox(self.session.rank());
         match self.tell_untold().and_then(|()| self.session.store.watch(&inbox, WAKE.descriptor(), until)) {
             Ok(entries) => entries.iter().filter_map(|entry| keys::decode(entry).ok()).collect(),
@@ -210,6 +218,7 @@ impl Coordinator {
             self.give_up(announcement.number, order, &failure, report.is_some());
         }
         self.memory.reports.extend(report);
+        self.memory.last_pause = Instant::now();
         if let Some(leader) = &mut self.memory.leader {
             leader.restart_schedule(began);
         }

@@ -28,6 +28,9 @@ pub trait StandIns {
 
     fn offer(&mut self, lowest: &BTreeMap<Gid, u64>) -> Offer;
 
+    /// Precedes `carry_out` on every rank, and may not be followed by it.
+    fn prepare(&mut self, orders: &[Order]);
+
     fn carry_out(&mut self, orders: &[Order]);
 
     fn progress_while_held(&mut self);
@@ -36,6 +39,12 @@ pub trait StandIns {
 
     /// After a drain that was given up before the gate was closed. Otherwise opening it does the same.
     fn start_repetitions(&mut self);
+
+    /// Whether other ranks may be waiting for a repetition of which this rank's program knows nothing.
+    fn has_repetitions_to_tend(&self) -> bool;
+
+    /// Between checkpoints, for as long as there are any.
+    fn tend_repetitions(&mut self);
 }
 
 struct Talks<'a> {
@@ -65,6 +74,7 @@ impl Talks<'_> {
     fn one_plan(&mut self) -> Result<bool, Error> {
         let lowest = self.find_skewed()?;
         let Some(orders) = self.get_orders(&lowest)? else { return Ok(false) };
+        self.mpi.iter_mut().for_each(|mpi| mpi.prepare(&orders));
         if !self.decide() {
             return Ok(false);
         }

@@ -25,6 +25,25 @@ pub fn call(function: &Function) -> String {
     format!("Call::new(stand_in::Kind::{kind}, {from}, {into}, {root} as i32, Handle::from_word({op}))")
 }
 
+/// Statements that make `call`, for one that outlives its wrapper. The arguments then name copies of its arrays, which last as
+/// long as `arrays`.
+pub fn lasting_call(function: &Function, comm: usize) -> String {
+    let words: Vec<_> = function.kinds().iter().map(|parameter| parameter.word).collect();
+    let mut renamed = String::new();
+    for (side, buffer) in ["from", "into"].into_iter().enumerate() {
+        let later = (0..words.len()).skip_while(|&i| words[i] != buffer);
+        let counts = later.clone().find(|&i| ["count", "counts"].contains(&words[i])).filter(|&i| words[i] == "counts");
+        let offsets = counts.map(|i| i + 1).filter(|&i| ["offsets", "aints"].contains(&words[i]));
+        for (array, i) in counts.into_iter().chain(offsets).enumerate() {
+            renamed += &format!("let _ = a{i}; let a{i} = arrays.addresses[{}]; ", 2 * side + array);
+        }
+    }
+    match renamed.is_empty() {
+        true => format!("let (call, arrays) = ({}, ()); ", call(function)),
+        false => format!("let mut call = {}; let arrays = call.copy_arrays(&a{comm}); {renamed}", call(function)),
+    }
+}
+
 /// The first count after a buffer is its own, and so is the first type.
 fn side(function: &Function, words: &[&str], buffer: usize) -> String {
     let next = |wanted: &[&str]| (buffer..words.len()).find(|&i| wanted.contains(&words[i])).unwrap_or_default();

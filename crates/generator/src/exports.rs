@@ -82,10 +82,11 @@ fn body(function: &Function, is_quick: bool) -> String {
         format!("real::{name}({way}, {arguments}{rest})")
     };
     let user_op = position("op").map_or("false".into(), |i| format!("a{i}.is_user_defined()"));
-    let start = |name: &str| {
-        let start = call(name, "gate", comm, "comm, request");
-        let start = format!("Box::new(move |comm: &Object<Comm>, request: &mut real::Request| {start})");
-        format!("&a{comm}, Pointer::new(a{last}), {}, {user_op}, {start}", collective::call(function))
+    let start = |how: &str, name: &str| {
+        let (start, lasting) = (call(name, "gate", comm, "comm, request"), collective::lasting_call(function, comm));
+        let start =
+            format!("move |comm: &Object<Comm>, request: &mut real::Request| {{ let _kept = &arrays; {start} }}");
+        format!("{lasting}collective::{how}(&a{comm}, Pointer::new(a{last}), call, {user_op}, Box::new({start}))")
     };
     let action = match &function.behaviour {
         Behaviour::Own(path) => return format!("{path}(gate, {})", own_arguments(function, is_quick)),
@@ -104,8 +105,8 @@ fn body(function: &Function, is_quick: bool) -> String {
             let make = call(name, "way", count, "");
             format!("collective::blocking(&a{comm}, &{}, &|way| {make})", collective::call(function))
         }
-        Behaviour::Nonblocking => format!("collective::nonblocking({})", start(name)),
-        Behaviour::Persistent(name) => format!("collective::persistent({})", start(name)),
+        Behaviour::Nonblocking => start("nonblocking", name),
+        Behaviour::Persistent(name) => start("persistent", name),
         Behaviour::Constructor => {
             let is_type = |i: &usize| function.parameters[*i].starts_with("type");
             let parts = (0..count).find(is_type).map_or("Vec::new()".into(), |i| format!("a{i}.parts()?"));
