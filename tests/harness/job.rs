@@ -1,13 +1,14 @@
 //! A job: a program, its launch options and a private folder that outlives each launch.
 
+use super::turn::{Need, Turn};
 use super::{Abi, Mpi, Outcome, Program, Running, processes, source};
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
 use tempfile::TempDir;
 
@@ -32,7 +33,8 @@ pub struct Job {
     environment: Vec<(OsString, OsString)>,
     stdin: Option<PathBuf>,
     folder: TempDir,
-    _turn: Rc<File>,
+    is_test_program: bool,
+    turn: Rc<Turn>,
 }
 
 impl Job {
@@ -46,6 +48,7 @@ impl Job {
     /// The same for an executable that the test built itself.
     pub fn built(mpi: Mpi, executable: &Path) -> Self {
         let mut job = Self::installed(mpi, executable);
+        job.is_test_program = true;
         job.command = vec![job.install(executable).into()];
         QUICK_OPEN_MPI.into_iter().fold(job, |job, (name, value)| job.env(name, value))
     }
@@ -53,7 +56,8 @@ impl Job {
     /// A job of 2 ranks that runs a program of the system, with the MPI's own defaults.
     pub fn installed(mpi: Mpi, program: impl AsRef<OsStr>) -> Self {
         let job = Self {
-            _turn: take_turn(),
+            is_test_program: false,
+            turn: Turn::of_this_test(),
             mpi,
             ranks: 2,
             stops: 2,
@@ -228,6 +232,7 @@ impl Job {
 
     /// Starts a command under the job's time limit, and captures its output.
     pub fn spawn(&self, command: &mut Command) -> Running<'_> {
+        self.turn.take(if self.is_test_program && self.ranks <= 2 { Need::Share } else { Need::Machine });
         Running::spawn(self, command)
     }
 
@@ -274,18 +279,4 @@ fn hand_over(path: &Path) {
     if rustix::process::geteuid().is_root() {
         std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
     }
-}
-
-/// Ranks spin while they wait, so two tests' jobs at once are far slower than one after the other. The jobs of one
-/// test share its turn.
-fn take_turn() -> Rc<File> {
-    thread_local!(static TURN: RefCell<Weak<File>> = const { RefCell::new(Weak::new()) });
-    TURN.with_borrow_mut(|held| {
-        held.upgrade().unwrap_or_else(|| {
-            let turn = Rc::new(File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap());
-            turn.lock().unwrap();
-            *held = Rc::downgrade(&turn);
-            turn
-        })
-    })
 }

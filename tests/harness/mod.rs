@@ -32,6 +32,7 @@ mod mpi;
 mod outcome;
 mod processes;
 mod running;
+mod turn;
 mod window;
 
 pub use cargo::CargoWithMpi;

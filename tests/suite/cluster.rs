@@ -32,7 +32,8 @@ pub fn in_cluster(options: &[&str], program: &str, script: &[&str], time_limit: 
 }
 
 #[test]
-fn huge_pages_from_a_small_pool_and_protection_keys() {
+#[ignore]
+fn soak_huge_pages_from_a_small_pool_and_protection_keys() {
     in_cluster(&["--hosts", "1", "--cpu0", "Haswell-noTSX,-erms,+pku"], "memory/huge_pages.c", &["memory.sh"], 900)
         .expect_stdout("passed: huge pages with MPICH")
         .expect_stdout("passed: a host without a pool")
