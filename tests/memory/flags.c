@@ -28,9 +28,10 @@ static int make_subjects(struct subject *subjects) {
     for (int index = 0; index < 2 * LENGTH(kinds); index++) {
         const struct kind *kind = &kinds[index / 2];
         char *start = map(BYTES, index % 2 ? MAP_SHARED : MAP_PRIVATE);
-        if (kind->set(start, kind->argument) == 0 && has_flag(start, kind->letter)) {
-            subjects[count++] = (struct subject){start, kind->letter};
-        }
+        if (kind->set(start, kind->argument) != 0) continue;
+        /* Older kernels have no letters for MLOCK_ONFAULT. */
+        const char *letter = has_flag(start, "??") ? "??" : kind->letter;
+        if (has_flag(start, letter)) subjects[count++] = (struct subject){start, letter};
     }
     return count;
 }

@@ -94,6 +94,14 @@ fn fate(letter: &str) -> Fate {
     }
 }
 
+/// What the kernel shows for a flag that it has no letters for.
+const UNNAMED: &str = "??";
+
+/// Older kernels, such as 5.10, have this one flag without its letters.
+fn is_locked_on_fault(mapping: &Mapping) -> bool {
+    mapping.has("lf") || mapping.has("lo") && mapping.has(UNNAMED)
+}
+
 /// Looks at the mappings of one survey.
 pub struct Inspector {
     guards: Guards,
@@ -132,6 +140,7 @@ impl Inspector {
         for letter in mapping.flags() {
             match fate(letter) {
                 Fate::Refused(_) if letter == "uw" && tracking::is_own(&mapping.range) => {}
+                Fate::Unknown if letter == UNNAMED && is_locked_on_fault(mapping) => {}
                 Fate::Refused(what) => return Err(refusal(mapping, what)),
                 Fate::Unknown => drop(self.unknown.insert(letter.to_owned())),
                 Fate::Implied | Fate::Recorded | Fate::Advice(_) => {}
@@ -151,7 +160,7 @@ impl Inspector {
             huge_page: mapping.has("ht").then_some(mapping.page_size),
             is_droppable: mapping.has("dp"),
             is_synchronous: mapping.has("sf"),
-            lock: mapping.has("lo").then(|| if mapping.has("lf") { libc::MLOCK_ONFAULT } else { 0 }),
+            lock: mapping.has("lo").then(|| if is_locked_on_fault(mapping) { libc::MLOCK_ONFAULT } else { 0 }),
             is_sealed: mapping.has("sl"),
             protection_key: mapping.protection_key,
             guards: self.guards.within(mapping, part).to("look for guard pages")?,

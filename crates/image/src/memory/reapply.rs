@@ -139,6 +139,9 @@ fn make_room_for_stack(regions: &[&Region]) {
     let stack = &regions[index].range;
     let floor = regions[..index].last().map_or(0, |below| below.range.end) + STACK_GAP;
     let limit = getrlimit(Resource::Stack).current.map_or(usize::MAX, |limit| limit as usize);
+    // Some kernels, and any with `vm.overcommit_memory=1`, promise terabytes, which no later checkpoint could hold.
+    let memory = sys::read_text("/proc/meminfo").ok().and_then(|text| sys::field(&text, "MemTotal:")?.parse().ok());
+    let limit = limit.min(memory.map_or(1 << 30, |kib: usize| kib << 10));
     let lowest = stack.end.saturating_sub(limit).max(floor).next_multiple_of(PAGE);
     if Buffer::new(PAGE).is_ok_and(|next| next.as_ptr() as usize + PAGE + STACK_GAP <= lowest) {
         return;
