@@ -1,6 +1,6 @@
 //! A job: a program, its launch options and a private folder that outlives each launch.
 
-use super::turn::{Need, Turn};
+use super::turn::Turn;
 use super::{Abi, Mpi, Outcome, Program, Running, processes, source};
 use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 /// The user and group that jobs run as when the tests run as root.
@@ -232,14 +232,24 @@ impl Job {
 
     /// Starts a command under the job's time limit, and captures its output.
     pub fn spawn(&self, command: &mut Command) -> Running<'_> {
-        self.turn.take(if self.is_test_program && self.ranks <= 2 { Need::Share } else { Need::Machine });
+        if !self.is_test_program || self.ranks > 2 {
+            self.turn.take_machine();
+        }
         Running::spawn(self, command)
     }
 
     /// Runs the program without Stillpoint, its windows opening and closing at once. It has to succeed.
     #[track_caller]
     pub fn native(&self) -> Outcome {
-        self.spawn(self.mpirun().args(&self.command)).wait().expect_status(0)
+        self.timed_native().0
+    }
+
+    /// The time leaves out the wait for other tests' jobs.
+    #[track_caller]
+    pub fn timed_native(&self) -> (Outcome, Duration) {
+        let running = self.spawn(self.mpirun().args(&self.command));
+        let started = Instant::now();
+        (running.wait().expect_status(0), started.elapsed())
     }
 
     /// Runs one launch under Stillpoint to its end, whatever that is. Windows open and close at once.

@@ -5,18 +5,10 @@ use std::fs::File;
 use std::path::Path;
 use std::rc::{Rc, Weak};
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Need {
-    Nothing,
-    /// It mostly waits, for the runner or for the disk.
-    Share,
-    Machine,
-}
-
-/// The jobs of one test have the same.
+/// The jobs of one test have the same. It is shared with other tests, which suits a job that mostly waits.
 pub struct Turn {
     file: File,
-    held: Cell<Need>,
+    has_machine: Cell<bool>,
 }
 
 impl Turn {
@@ -25,18 +17,19 @@ impl Turn {
         TURN.with_borrow_mut(|known| {
             known.upgrade().unwrap_or_else(|| {
                 let file = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
-                let turn = Rc::new(Self { file, held: Cell::new(Need::Nothing) });
+                // At once, so that no wait falls between a deadline that the test works out and the launch.
+                file.lock_shared().unwrap();
+                let turn = Rc::new(Self { file, has_machine: Cell::new(false) });
                 *known = Rc::downgrade(&turn);
                 turn
             })
         })
     }
 
-    pub fn take(&self, need: Need) {
-        if need > self.held.get() {
+    pub fn take_machine(&self) {
+        if !self.has_machine.replace(true) {
             self.file.unlock().unwrap();
-            if need == Need::Share { self.file.lock_shared() } else { self.file.lock() }.unwrap();
-            self.held.set(need);
+            self.file.lock().unwrap();
         }
     }
 }

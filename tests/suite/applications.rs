@@ -1,7 +1,7 @@
 //! Debian's own binaries, which have to give the native result through stops and resumes.
 
 use crate::harness::*;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const STOPS: u32 = 5;
 
@@ -18,10 +18,10 @@ fn application(abi: Abi, program: &str, input: &str) -> Job {
 /// Runs the job natively and then, in a fresh folder, through stops, and compares what `result` makes of each.
 fn same_through_stops(job: impl Fn() -> Job, result: impl Fn(&Job, Outcome) -> Vec<String>) {
     let native = job();
-    let started = Instant::now();
-    let expected = result(&native, native.native());
+    let (outcome, length) = native.timed_native();
+    let expected = result(&native, outcome);
     // Long enough to reach into the computation, short enough for all stops to fit if the native run was disturbed.
-    let stop_after = (started.elapsed() / (4 * STOPS)).min(Duration::from_millis(500));
+    let stop_after = (length / (4 * STOPS)).min(Duration::from_millis(500));
     let stopped = job();
     let outcome = stopped.stop_and_resume(&format!("{}ms", stop_after.as_millis()));
     assert_same(&result(&stopped, outcome), &expected);
@@ -142,11 +142,10 @@ fn cp2k_does_not_count_a_stop_against_its_wall_time() {
     let frames =
         |job: &Job| std::fs::read_to_string(job.path("ar-pos-1.xyz")).unwrap_or_default().matches("i =").count();
     let native = job();
-    let started = Instant::now();
-    native.native();
+    let (_, length) = native.timed_native();
     assert_eq!(frames(&native), 61);
     // Room for a run that is slower than the native one, and for the checkpoint.
-    let limit = 3 * started.elapsed().as_secs() + 6;
+    let limit = 3 * length.as_secs() + 6;
 
     let stopped = job();
     stopped.write("argon.inp", stopped.read("argon.inp").replace("WALLTIME 3600", &format!("WALLTIME {limit}")));

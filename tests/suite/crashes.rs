@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 use crate::obeying::{shell, status};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 on_both_mpis! { fortran, #[ignore] soak_fortran }
 
@@ -11,9 +11,7 @@ fn survive_kills(new_job: impl Fn() -> Job, tidy: &str, kills: u32) {
     let seed = std::env::var("TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(seed);
     let native = new_job();
-    let started = Instant::now();
-    native.native();
-    let share = started.elapsed() / 6;
+    let share = native.timed_native().1 / 6;
     shell(&native, tidy);
     let (mut done, mut undos) = (0, 0);
     while done < kills {
