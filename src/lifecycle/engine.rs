@@ -10,6 +10,7 @@ use crate::virtual_id::comm::{duplicate, free_in_engine, return_errors};
 use crate::virtual_id::{Comm, Datatype, Info, Kind, members};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 use stillpoint_launch::Place;
 use stillpoint_protocol::WorldRank;
 
@@ -89,7 +90,16 @@ pub fn abort(gate: Inside, message: &str, status: i32) -> ! {
     // In one piece, since many ranks may fail at once.
     let line = format!("stillpoint: rank {}: {message}\n", JOB[gate].rank.get());
     eprint!("{line}");
+    let_launcher_read();
     abort_silently(gate, status)
+}
+
+/// Hydra drops what is still in a rank's pipe when it hears of an abort.
+fn let_launcher_read() {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|unread| unread > 0) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub fn abort_silently(gate: Inside, status: i32) -> ! {
