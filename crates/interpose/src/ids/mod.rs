@@ -23,7 +23,7 @@ use self::table::Ids;
 use crate::raw;
 
 /// A process, thread, process group or session, over one resume.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity {
     /// As the program knows it.
     pub seen: i32,
@@ -77,7 +77,8 @@ impl Saved {
         let mut kin = self.kin.into_iter().zip(Self::kin());
         // What lies outside the PID namespace has the id 0.
         let pairs = kin.next().into_iter().chain(threads).chain(kin).filter(|&(before, now)| before > 0 && now > 0);
-        ids.succeed(pairs.map(|(before, now)| Identity { seen: ids.seen(before), before, now: Some(now) }).collect());
+        let identity = |(before, now)| Identity { seen: ids.seen(before), before, now: Some(now) };
+        ids.succeed(&Vec::from_iter(pairs.map(identity)));
         executable::find_again();
     }
 }
@@ -85,21 +86,16 @@ impl Saved {
 /// In a restored process that is still frozen: itself, its threads, its parent, its group and its session. Call it
 /// before [`learn`].
 pub fn identities() -> Vec<Identity> {
-    Ids::current().known().to_vec()
+    Ids::current().known().copied().collect()
 }
 
-/// In a restored process that is still frozen: adds its relatives and the other ranks. Of two with the same `seen`,
+/// Once, in a restored process that is still frozen: adds its relatives and the other ranks. Of two with the same `seen`,
 /// the one that was known first counts.
 pub fn learn(others: &[Identity]) {
     Ids::current().extend(others);
 }
 
-/// What a program that this process executes has to [`inherit`]: printable ASCII without `;`.
-pub fn bequest() -> &'static [u8] {
-    Ids::current().bequest().as_bytes()
-}
-
-/// Ignores what is no [`bequest`].
+/// In a program that a resumed process has executed. Ignores what is no table.
 pub fn inherit(bequest: &[u8]) {
     str::from_utf8(bequest).ok().and_then(Ids::inherit);
 }
@@ -121,9 +117,9 @@ fn child_since(before: Ids, child: i32) -> i32 {
     }
     raw::undisturbed(|| {
         let now = Ids::current();
-        let was_born_now = is_child(child) && !now.known().iter().any(|it| it.now == Some(child));
+        let was_born_now = is_child(child) && !now.known().any(|it| it.now == Some(child));
         let mut resumes = now.history().take_while(|ids| ids.launch() != before.launch());
-        let restored = resumes.find_map(|ids| ids.known().iter().find(|it| it.before == child));
+        let restored = resumes.find_map(|ids| ids.known().find(|it| it.before == child));
         restored.filter(|_| !was_born_now).map_or_else(|| now.seen(child), |it| it.seen)
     })
 }

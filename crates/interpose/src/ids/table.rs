@@ -1,12 +1,12 @@
 //! The table of ids, of which each launch after the first has one.
 //!
-//! A table never changes and is never freed, since a thread can be frozen while it reads one. An id that it does not
-//! list stands for itself, unless the program knows something else by that number: then it gets an alias above the
-//! kernel's range. So no process or thread has to be made again for its id.
+//! A table is never freed, since a thread can be frozen while it reads one, and a lock can hold an id of any launch. So
+//! it is a bare list. An id that it does not list stands for itself, unless the program knows something else by that
+//! number: then it gets an alias above the kernel's range. So no process or thread has to be made again for its id.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
 
@@ -26,10 +26,18 @@ pub struct Table {
     launch: u16,
     /// `None` if the process inherited this table, and so knows no earlier launch.
     earlier: Option<Ids>,
-    known: Vec<Identity>,
-    real_of_seen: BTreeMap<i32, i32>,
-    seen_of_real: BTreeMap<i32, i32>,
-    bequest: String,
+    /// The process, its threads, its parent, its group and its session.
+    own: Circle,
+    /// Its relatives and the other ranks.
+    others: OnceLock<Circle>,
+}
+
+#[derive(Default)]
+struct Circle {
+    members: Box<[Identity]>,
+    /// What the program knew in earlier launches, and is neither here nor in a closer circle; sorted. It has ended, or
+    /// was left on another host, and must not lead to a stranger.
+    missing: &'static [i32],
 }
 
 /// The ids of one launch.
@@ -58,8 +66,8 @@ impl Ids {
         self.0.map_or(0, |table| table.launch)
     }
 
-    pub fn known(self) -> &'static [Identity] {
-        self.0.map_or(&[], |table| &table.known)
+    pub fn known(self) -> impl Iterator<Item = &'static Identity> {
+        self.0.into_iter().flat_map(Table::known)
     }
 
     /// A negative id is a process group's, as in `kill`.
@@ -87,30 +95,33 @@ impl Ids {
     pub fn carry(self, id: i32, launch: u16) -> Option<i32> {
         let age = self.history().position(|ids| ids.launch() == launch)?;
         (0..age).rev().try_fold(id, |id, age| {
-            let bearer = self.history().nth(age)?.known().iter().find(|it| it.before == id)?;
+            let bearer = self.history().nth(age)?.known().find(|it| it.before == id)?;
             Some(bearer.now.unwrap_or(NOWHERE))
         })
     }
 
     /// Begins the launch after this one.
-    pub fn succeed(self, known: Vec<Identity>) {
-        let mut table = Table::new(self.launch() % (NO_LAUNCH - 1) + 1, Some(self), known);
-        // Under another launcher, a group that had the process's id may have one of its own.
-        for (now, seen) in table.known.iter().filter_map(|it| Some((it.now?, it.seen))) {
-            table.seen_of_real.entry(now).or_insert(seen);
-        }
-        table.install();
+    pub fn succeed(self, own: &[Identity]) {
+        self.successor(own).install();
     }
 
+    fn successor(self, own: &[Identity]) -> Table {
+        let former = self.0.into_iter().flat_map(|table| table.known().map(|it| &it.seen).chain(table.missing()));
+        let own = Circle::new(own, &[], former, self.0.map(|table| &table.own));
+        Table { launch: self.launch() % (NO_LAUNCH - 1) + 1, earlier: Some(self), own, others: OnceLock::new() }
+    }
+
+    /// Once in a launch.
     pub fn extend(self, others: &[Identity]) {
         let Some(table) = self.0 else { return };
-        let mut wider = Table::new(table.launch, table.earlier, [&table.known, others].concat());
-        wider.seen_of_real.extend(&table.seen_of_real);
-        wider.install();
+        let last = table.earlier.and_then(|ids| ids.0?.others.get());
+        table.others.get_or_init(|| Circle::new(others, &table.own.members, table.own.missing.iter(), last));
     }
 
-    pub fn bequest(self) -> &'static str {
-        self.0.map_or("", |table| &table.bequest)
+    /// Pairs of an id as it is seen and as it is now.
+    pub fn bequest(self) -> impl Iterator<Item = (i32, i32)> {
+        let missing = self.0.into_iter().flat_map(Table::missing).map(|&seen| (seen, NOWHERE));
+        self.known().map(|it| (it.seen, it.now.unwrap_or(NOWHERE))).chain(missing).take(MOST_BEQUEATHED)
     }
 
     pub fn inherit(bequest: &str) -> Option<()> {
@@ -121,7 +132,8 @@ impl Ids {
             let id = |text: &str| text.parse().ok().filter(|&id: &i32| id > 0);
             Some(Identity { seen: id(seen)?, before: 0, now: Some(id(now)?).filter(|&id| id != NOWHERE) })
         };
-        Table::new(launch, None, entries.map(identity).collect::<Option<_>>()?).install();
+        let others = Circle { members: entries.map(identity).collect::<Option<_>>()?, missing: &[] };
+        Table { launch, earlier: None, own: Circle::default(), others: others.into() }.install();
         Some(())
     }
 }
@@ -134,39 +146,60 @@ fn with_sign(id: i32, translate: impl Fn(i32) -> i32) -> i32 {
     }
 }
 
-impl Table {
-    fn new(launch: u16, earlier: Option<Ids>, known: Vec<Identity>) -> Self {
-        let (mut real_of_seen, mut seen_of_real) = (BTreeMap::new(), BTreeMap::new());
-        let mut bequest = launch.to_string();
-        // What has ended, or was left on another host, must not lead to a stranger.
-        let former = earlier.and_then(|ids| ids.0).into_iter().flat_map(|table| table.real_of_seen.keys());
-        for (seen, now) in known.iter().map(|it| (it.seen, it.now)).chain(former.map(|&seen| (seen, None))) {
-            if real_of_seen.contains_key(&seen) {
-                continue;
-            }
-            real_of_seen.insert(seen, now.unwrap_or(NOWHERE));
-            now.map(|now| seen_of_real.entry(now).or_insert(seen));
-            if real_of_seen.len() <= MOST_BEQUEATHED {
-                let _ = write!(bequest, ",{seen}:{}", now.unwrap_or(NOWHERE));
-            }
-        }
-        Self { launch, earlier, known, real_of_seen, seen_of_real, bequest }
+impl Circle {
+    /// Shares its missing ids with the same circle of the `last` launch if it can, as they seldom change.
+    fn new<'a>(
+        members: &[Identity],
+        closer: &[Identity],
+        former: impl Iterator<Item = &'a i32>,
+        last: Option<&Self>,
+    ) -> Self {
+        let mut listed = BTreeSet::from_iter(closer);
+        let members: Box<_> = members.iter().filter(|it| listed.insert(it)).copied().collect();
+        let present = members.iter().map(|it| &it.seen).collect();
+        let missing = Vec::from_iter(BTreeSet::from_iter(former).difference(&present).map(|&&seen| seen));
+        let shared = last.map(|last| last.missing).filter(|&last| last == missing);
+        Self { members, missing: shared.unwrap_or_else(|| Box::leak(missing.into())) }
     }
+}
 
+impl Table {
     fn install(self) {
         LAUNCH.store(self.launch, Release);
         CURRENT.store(Box::leak(Box::new(self)), Release);
     }
 
+    fn others(&self) -> &[Identity] {
+        self.others.get().map_or(&[], |others| &others.members)
+    }
+
+    fn known(&self) -> impl Iterator<Item = &Identity> {
+        self.own.members.iter().chain(self.others())
+    }
+
+    fn missing(&self) -> &[i32] {
+        self.others.get().unwrap_or(&self.own).missing
+    }
+
+    fn listed_real(&self, seen: i32) -> Option<i32> {
+        let known = self.known().find(|it| it.seen == seen).map(|it| it.now.unwrap_or(NOWHERE));
+        known.or_else(|| self.missing().binary_search(&seen).is_ok().then_some(NOWHERE))
+    }
+
     fn seen(&self, real: i32) -> i32 {
-        let is_free = |alias: &i32| !self.real_of_seen.contains_key(alias);
-        let alias = || (real..=i32::MAX).step_by(NOWHERE as usize).find(is_free);
-        self.seen_of_real.get(&real).copied().or_else(alias).unwrap_or(real)
+        let is_bearer = |it: &&Identity| it.now == Some(real);
+        let leads_back = |it: &&Identity| is_bearer(it) && self.listed_real(it.seen) == Some(real);
+        let own = || self.own.members.iter();
+        // Under another launcher, a group that had the process's id may have one of its own.
+        let bearer = own().find(leads_back).or_else(|| own().find(is_bearer));
+        let bearer = bearer.or_else(|| self.others().iter().find(leads_back));
+        let alias = || (real..=i32::MAX).step_by(NOWHERE as usize).find(|&alias| self.listed_real(alias).is_none());
+        bearer.map(|it| it.seen).or_else(alias).unwrap_or(real)
     }
 
     fn real(&self, seen: i32) -> i32 {
         let aliased = || Some(seen % NOWHERE).filter(|&real| seen > NOWHERE && self.seen(real) == seen);
-        self.real_of_seen.get(&seen).copied().or_else(aliased).unwrap_or(seen)
+        self.listed_real(seen).or_else(aliased).unwrap_or(seen)
     }
 }
 
@@ -174,8 +207,11 @@ impl Table {
 impl Ids {
     /// The launch after this one, from `(seen, before, now)`, which does not become the current one.
     pub fn then(self, known: &[(i32, i32, Option<i32>)]) -> Self {
-        let known = known.iter().map(|&(seen, before, now)| Identity { seen, before, now }).collect();
-        Self(Some(Box::leak(Box::new(Table::new(self.launch() + 1, Some(self), known)))))
+        Self(Some(Box::leak(Box::new(self.successor(&Self::identities(known))))))
+    }
+
+    fn identities(known: &[(i32, i32, Option<i32>)]) -> Vec<Identity> {
+        known.iter().map(|&(seen, before, now)| Identity { seen, before, now }).collect()
     }
 
     pub const FIRST: Self = Self(None);
@@ -200,6 +236,29 @@ mod tests {
     fn an_id_that_is_not_heard_of_again_leads_nowhere() {
         let ids = Ids::FIRST.then(&[(10, 10, Some(11)), (20, 20, Some(21))]).then(&[(10, 11, Some(12))]).then(&[]);
         assert_eq!([10, 20].map(|id| ids.real(id)), [NOWHERE; 2]);
+    }
+
+    #[test]
+    fn of_two_that_were_seen_alike_the_closer_keeps_its_id() {
+        let ids = Ids::FIRST.then(&[(10, 10, Some(11)), (10, 10, Some(7))]);
+        ids.extend(&Ids::identities(&[(10, 10, Some(11)), (10, 10, Some(30)), (20, 20, Some(21))]));
+        assert_eq!([11, 7, 30, 21].map(|id| ids.seen(id)), [10, 10, 30, 20]);
+        assert_eq!([10, 20].map(|id| ids.real(id)), [11, 21]);
+    }
+
+    #[test]
+    fn a_launch_keeps_each_bearer_once_and_no_copy_of_the_missing() {
+        let launch = |ids: Ids, now: i32| {
+            let (own, other) = ((10, now - 2, Some(now)), (20, now - 1, Some(now + 1)));
+            let ids = ids.then(&[own, own]);
+            ids.extend(&Ids::identities(&[own, other, other]));
+            ids
+        };
+        let second = launch(Ids::FIRST.then(&[(10, 10, Some(98)), (20, 20, Some(99)), (30, 30, Some(31))]), 100);
+        let third = launch(second, 102);
+        assert_eq!(Vec::from_iter(third.bequest()), [(10, 102), (20, 103), (30, NOWHERE)]);
+        let missing = |ids: Ids| [ids.0.unwrap().own.missing.as_ptr(), ids.0.unwrap().missing().as_ptr()];
+        assert_eq!(missing(third), missing(second));
     }
 
     #[test]

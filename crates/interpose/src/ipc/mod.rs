@@ -108,7 +108,9 @@ pub fn in_use() -> Option<Vec<(Kind, i32)>> {
 
 /// In a restored process that is still frozen, once the objects have their saved state.
 pub fn resume(renamings: &[Renaming]) {
-    install(renamings.to_vec());
+    if !renamings.is_empty() || table().is_some() {
+        install(renamings.to_vec());
+    }
     // What had been removed by the checkpoint must not be taken for a stranger's object of this host.
     let is_saved = |slot: &&AtomicU64| renamings.iter().any(|it| word(it.kind, it.seen) == slot.load(SeqCst));
     used().iter().filter(|slot| !is_saved(slot)).for_each(|slot| slot.store(0, SeqCst));

@@ -103,7 +103,7 @@ impl Lock {
 
 /// An owner that has ended must not be taken for the thread that has its id now.
 fn forget(ids: Ids, id: i32) -> Option<i32> {
-    ids.known().iter().any(|it| it.now == Some(id)).then_some(NOWHERE)
+    ids.known().any(|it| it.now == Some(id)).then_some(NOWHERE)
 }
 
 #[cfg(feature = "exports")]
@@ -155,7 +155,7 @@ mod tests {
         const RECURSIVE: u32 = 1;
         let resume = |moves: &[(i32, i32)]| {
             let identity = |&(before, now)| Identity { seen: Ids::current().seen(before), before, now: Some(now) };
-            Ids::current().succeed(moves.iter().map(identity).collect());
+            Ids::current().succeed(&Vec::from_iter(moves.iter().map(identity)));
         };
         let owner_after_refresh = |mutex: &mut [u32; 10]| {
             // SAFETY: it is laid out as a mutex.
