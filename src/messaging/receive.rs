@@ -192,7 +192,7 @@ impl Operation for Delivery {
 
 /// The program is receiving this message, so its synchronous sender may go on.
 fn release(gate: Inside, arrival: &Arrival) -> Result<()> {
-    let Some((sender, ticket)) = arrival.holds.take() else { return Ok(()) };
+    let Some((sender, ticket)) = arrival.holds.take().map(|held| *held) else { return Ok(()) };
     // Those of other ranks would pile up in the engine, which searches through them at every receive.
     synchronous::take_releases(gate);
     control::send(gate, sender, control::RELEASE, &ticket)

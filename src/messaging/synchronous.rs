@@ -106,7 +106,7 @@ fn update(gate: Inside, ticket: u64, change: impl FnOnce(&mut Ticket)) {
 
 /// Keeps the sender of a drained message waiting until `release`.
 pub fn hold(gate: Inside, arrival: &Arrival, sender: WorldRank, ticket: u64) -> Result<()> {
-    if arrival.holds.replace(Some((sender, ticket))).is_none() {
+    if arrival.holds.replace(Some(Box::new((sender, ticket)))).is_none() {
         let (mut request, content) = (real::Request::default(), Box::new(ticket));
         let (to, tag, service) = (Rank(sender.0 as i32), service_tag::HOLD, JOB[gate].service.get());
         // SAFETY: the buffer is one such integer, and stays in `HOLDS` until the send is complete.

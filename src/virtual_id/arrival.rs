@@ -19,8 +19,9 @@ pub struct Arrival {
     /// What a probe reports.
     pub status: Status,
     storage: RefCell<Storage>,
-    /// The synchronous send that must not complete before the program receives this: its rank and ticket.
-    pub holds: Cell<Option<(WorldRank, u64)>>,
+    /// The synchronous send that must not complete before the program receives this: its rank and ticket. Few
+    /// messages have one, and there can be millions.
+    pub holds: Cell<Option<Box<(WorldRank, u64)>>>,
     gate: Inside,
 }
 
