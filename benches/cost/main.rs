@@ -15,9 +15,10 @@ use harness::Mpi;
 
 type Part = fn(&Mpi);
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("calls", running::calls),
     ("instructions", running::instructions),
+    ("threads", running::threads),
     ("libc", running::libc),
     ("files", running::files),
     ("jobs", running::whole_jobs),

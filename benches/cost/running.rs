@@ -93,13 +93,23 @@ pub fn libc(mpi: &Mpi) {
     }
 }
 
+pub fn threads(mpi: &Mpi) {
+    let job = Job::new(mpi.clone(), "../benches/cost/threads.c").ranks(1).launcher_options(["--bind-to", "none"]);
+    let launches = Vec::from_iter((0..LAUNCHES).map(|_| native_fresh_and_resumed(&job)));
+    ratios(["Two threads", "Native, ns"], &launches);
+}
+
 pub fn files(mpi: &Mpi) {
     let new_job = || Job::new(mpi.clone(), "../benches/cost/files.c").ranks(1).launcher_options(["--bind-to", "core"]);
     // All stay until the end, since ext4 is slow to use the inodes of removed files again.
     let jobs = Vec::from_iter((0..LAUNCHES).map(|_| new_job()));
     let launches = Vec::from_iter(jobs.iter().map(native_fresh_and_resumed));
-    header(&["Loop", "Native, ms", "Ratio", "Ratio after a resume"]);
-    for (name, native, ours) in by_line(&launches) {
+    ratios(["Loop", "Native, ms"], &launches);
+}
+
+fn ratios([name, native]: [&str; 2], launches: &[[Outcome; 3]]) {
+    header(&[name, native, "Ratio", "Ratio after a resume"]);
+    for (name, native, ours) in by_line(launches) {
         let [fresh, resumed] = ours.map(|ours| ours.over(&native).show(2));
         println!("| {name} | {:.0} | {fresh} | {resumed} |", native.median());
     }
