@@ -4,7 +4,13 @@
 
 #include "check.h"
 
-enum { TURNS = 200000 };
+#ifdef MPICH
+#define IS_MPICH 1
+#else
+#define IS_MPICH 0
+#endif
+
+enum { TURNS = 50000 };
 
 static MPI_Comm own[2];
 
@@ -58,7 +64,10 @@ int main(void) {
     for (int thread = 0; thread < 2; thread++) MPI_Comm_dup(MPI_COMM_SELF, &own[thread]);
     while (access("go", F_OK) != 0) usleep(1000);
     measure("Each makes an Irecv, a Send and a Wait", both_busy);
-    measure("One does so, and the other waits in Recv", one_listens);
-    measure("Ping-pong between them", ping_pong);
+    /* MPICH 4.0 by itself can sleep through a message from another thread. */
+    if (!IS_MPICH) {
+        measure("One does so, and the other waits in Recv", one_listens);
+        measure("Ping-pong between them", ping_pong);
+    }
     return finish();
 }
