@@ -22,6 +22,7 @@ pub mod shield;
 pub mod spawn;
 #[cfg(feature = "exports")]
 mod syscall;
+mod text;
 #[cfg(feature = "exports")]
 mod thread_exit;
 

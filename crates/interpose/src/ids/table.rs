@@ -1,8 +1,9 @@
 //! The table of ids, of which each launch after the first has one.
 //!
 //! A table is never freed, since a thread can be frozen while it reads one, and a lock can hold an id of any launch. So
-//! it is a bare list. An id that it does not list stands for itself, unless the program knows something else by that
-//! number: then it gets an alias above the kernel's range. So no process or thread has to be made again for its id.
+//! it is a bare list, searched only beside a system call. An id that it does not list stands for itself, unless the
+//! program knows something else by that number: then it gets an alias above the kernel's range. So no process or thread
+//! has to be made again for its id.
 
 use std::collections::BTreeSet;
 use std::ptr;
@@ -11,6 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
 
 use super::Identity;
+use crate::text::Writer;
 
 /// The kernel's `PID_MAX_LIMIT`, which no process reaches.
 pub const NOWHERE: i32 = 1 << 22;
@@ -119,9 +121,19 @@ impl Ids {
     }
 
     /// Pairs of an id as it is seen and as it is now.
-    pub fn bequest(self) -> impl Iterator<Item = (i32, i32)> {
+    fn bequest(self) -> impl Iterator<Item = (i32, i32)> {
         let missing = self.0.into_iter().flat_map(Table::missing).map(|&seen| (seen, NOWHERE));
         self.known().map(|it| (it.seen, it.now.unwrap_or(NOWHERE))).chain(missing).take(MOST_BEQUEATHED)
+    }
+
+    /// The text that [`Self::inherit`] reads, which is empty before the first resume.
+    pub fn bequeath(self, out: &mut Writer) {
+        if self.is_resumed() {
+            out.put_number(self.launch().into());
+        }
+        for (seen, now) in self.bequest() {
+            out.put(b",").put_number(seen as u64).put(b":").put_number(now as u64);
+        }
     }
 
     pub fn inherit(bequest: &str) -> Option<()> {

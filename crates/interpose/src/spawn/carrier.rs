@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use stillpoint_undo::record;
 
 use super::entries::{Entries, PRELOAD};
-use super::text::Writer;
 use super::{CHILDRENS_LIBRARY, HAS_SPAWNED, IS_DESCENDANT, IS_PAST_MPI_INIT, LAUNCH, LAUNCHED_RUNTIME};
 use super::{RUNTIME, SETTINGS};
 use crate::ids::table::Ids;
+use crate::text::Writer;
 use crate::{clocks, ids, ipc, shield};
 
 pub const NAME: &[u8] = b"STILLPOINT_INHERITED";
@@ -27,29 +27,18 @@ pub fn write(out: &mut Writer, has_spawned: bool, given_length: usize, callers_p
     }
     let (runtime, settings) = if is_past_mpi_init { Default::default() } else { (RUNTIME.get(), SETTINGS.get()) };
     let paths = [LAUNCHED_RUNTIME.get(), runtime, CHILDRENS_LIBRARY.get()];
-    let put_field = |out: &mut Writer, field: &[u8]| _ = out.put_number(field.len() as u64).put(b":").put(field);
-    paths.into_iter().chain([LAUNCH.get(), settings]).for_each(|field| put_field(out, field));
-    put_ids(out);
-    for field in [clocks::bequest(), ipc::bequest(), record::bequest()] {
-        put_field(out, field);
-    }
+    let ids = Ids::current();
+    let put_bytes = |out: &mut Writer, bytes| put_field(out, |out| _ = out.put(bytes));
+    paths.into_iter().chain([LAUNCH.get(), settings]).for_each(|bytes| put_bytes(out, bytes));
+    put_field(out, |out| ids.bequeath(out));
+    [clocks::bequest(), ipc::bequest(), record::bequest()].into_iter().for_each(|bytes| put_bytes(out, bytes));
     out.put(callers_preload);
 }
 
-/// The field that [`ids::inherit`] reads, which is empty before the first resume.
-fn put_ids(out: &mut Writer) {
-    let ids = Ids::current();
-    let put_text = |out: &mut Writer| {
-        if ids.is_resumed() {
-            out.put_number(ids.launch().into());
-        }
-        for (seen, now) in ids.bequest() {
-            out.put(b",").put_number(seen as u64).put(b":").put_number(now as u64);
-        }
-    };
+fn put_field(out: &mut Writer, put_content: impl Fn(&mut Writer)) {
     let mut measure = Writer::new(&mut []);
-    put_text(&mut measure);
-    put_text(out.put_number(measure.length() as u64).put(b":"));
+    put_content(&mut measure);
+    put_content(out.put_number(measure.length() as u64).put(b":"));
 }
 
 static RECORDING: OnceLock<&[u8]> = OnceLock::new();

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::entries::{Entries, PRELOAD, Strings, value_of};
 use super::program::{self, Kind, Obstacle};
-use super::text::{Writer, on_stack};
 use super::{CHILDRENS_LIBRARY, IS_PAST_MPI_INIT, LAUNCH, LAUNCHED_RUNTIME, MARKER, RUNTIME, carrier};
+use crate::text::{Writer, on_stack};
 
 /// What is done to a caller's environment.
 #[derive(Clone, Copy, PartialEq)]

@@ -16,14 +16,13 @@ mod program;
 mod reserved_signals;
 #[cfg(feature = "exports")]
 mod shell;
-mod text;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::Release};
 
+use crate::text::Text;
 pub use carrier::names_family;
 pub(crate) use carrier::take_up_recording;
 pub use program::sanitizer_of_library;
-use text::Text;
 
 /// The variable that tells a launched process where its launch is described. A new value means a new launch.
 pub const MARKER: &str = "STILLPOINT_LAUNCHED";

@@ -11,7 +11,7 @@ use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use super::PATH_MAX;
 use super::entries::Entries;
-use super::text::Writer;
+use crate::text::Writer;
 
 /// Fixed by the x86-64 ABI.
 const LOADER: &CStr = c"/lib64/ld-linux-x86-64.so.2";
