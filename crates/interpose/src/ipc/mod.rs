@@ -27,7 +27,7 @@ pub enum Kind {
 const KINDS: [Kind; 3] = [Kind::Memory, Kind::Semaphores, Kind::Queue];
 
 /// An object's id as the program knows it, and the kernel's in this launch.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Renaming {
     pub kind: Kind,
     pub seen: i32,
@@ -40,7 +40,7 @@ struct Table {
     bequest: String,
 }
 
-/// Each launch leaks its own, since a thread may have been frozen while it read the last.
+/// One that is replaced is leaked, since a thread may have been frozen while it read the last.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(std::ptr::null_mut());
 /// A kind and the program's id in each word, or 0. There is room for as many segments as a host usually allows.
 static USED: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
@@ -53,10 +53,14 @@ fn table() -> Option<&'static Table> {
     unsafe { TABLE.load(SeqCst).as_ref() }
 }
 
+fn renamings() -> &'static [Renaming] {
+    table().map_or(&[], |table| &table.renamings)
+}
+
 /// An id that is not in the table stays as it is, unless it is one of the table's results. Then it gets the one that
 /// the table has set free, so no two objects ever share an id.
 fn translate(kind: Kind, id: i32, pair: fn(&Renaming) -> (i32, i32)) -> i32 {
-    let renamings = table().map_or(&[][..], |table| &table.renamings);
+    let renamings = renamings();
     let pairs = || renamings.iter().filter(|it| it.kind == kind).map(pair);
     let backwards = |&id: &i32| pairs().find(|&(_, to)| to == id).map(|(from, _)| from);
     let freed = || std::iter::successors(Some(id), backwards).last().unwrap_or(id);
@@ -108,7 +112,7 @@ pub fn in_use() -> Option<Vec<(Kind, i32)>> {
 
 /// In a restored process that is still frozen, once the objects have their saved state.
 pub fn resume(renamings: &[Renaming]) {
-    if !renamings.is_empty() || table().is_some() {
+    if renamings != self::renamings() {
         install(renamings.to_vec());
     }
     // What had been removed by the checkpoint must not be taken for a stranger's object of this host.
