@@ -28,6 +28,11 @@ fn blocked_system_calls() {
 }
 
 #[test]
+fn ignored_signals() {
+    job(Mpi::mpich(), "ignored_signals").stops(8).through_windows();
+}
+
+#[test]
 fn memory_with_and_without_pie() {
     for (mpi, flags) in [(Mpi::mpich(), ["-fPIE", "-pie"]), (Mpi::openmpi(), ["-fno-PIE", "-no-pie"])] {
         Job::new(mpi, Program::from("fidelity/memory.c").flags(flags)).through_windows();

@@ -45,6 +45,19 @@ pub fn set_mask(mask: Set) -> Set {
     change_mask(libc::SIG_SETMASK, mask)
 }
 
+pub fn unblock(set: Set) {
+    change_mask(libc::SIG_UNBLOCK, set);
+}
+
+/// Those on which the process does nothing.
+pub fn ignored() -> Set {
+    let is_ignored = |signal: &i32| match Action::of(*signal).handler {
+        libc::SIG_DFL => [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(signal),
+        handler => handler == libc::SIG_IGN,
+    };
+    members(ALL).filter(is_ignored).map(only).sum()
+}
+
 /// Blocked signals that wait for this thread or for the process.
 pub fn pending() -> Set {
     let mut set = 0;

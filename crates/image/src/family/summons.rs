@@ -31,7 +31,7 @@ static MEMORY: AtomicUsize = AtomicUsize::new(0);
 
 pub fn listen() {
     // Only a sandbox could forbid it, and then the checkpoint names this process.
-    let _ = threads::take_over_signal(SIGNAL, enter, &GLIBC_HANDLER);
+    let _ = threads::take_over_signal(SIGNAL, enter, signals::ALL, &GLIBC_HANDLER);
 }
 
 /// After `pthread_cancel`, which may have installed glibc's handler.

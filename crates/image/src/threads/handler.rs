@@ -3,7 +3,7 @@
 //! The signal is the one with which glibc spreads `setuid` to all threads, so no program can block it or wait for it
 //! through libc. Ours are told apart by their sender's fields, and the others go to glibc's handler.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use rustix::io::Errno;
 use stillpoint_interpose::{ids, locks};
@@ -24,13 +24,35 @@ const TRANSPLANT: u32 = 0x5350_5450;
 
 static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
+/// The signals that the handler does not block.
+static LET_PASS: AtomicU64 = AtomicU64::new(0);
+
 /// The handler stays for good, since a signal can arrive after its freeze has given up.
+///
+/// It blocks no signal that the process ignores. Linux drops such a one only if the thread that it aims at does not block
+/// it. Otherwise it wakes another, and so ends an `epoll_wait` or a `semop` there with `EINTR`.
 pub fn install() -> Result<(), Errno> {
-    take_over(FREEZE_SIGNAL, enter, &GLIBC_HANDLER)
+    let ignored = ignored_by_program();
+    LET_PASS.store(ignored, Ordering::Relaxed);
+    take_over(FREEZE_SIGNAL, enter, !ignored, &GLIBC_HANDLER)
+}
+
+/// False if the program has given one of those signals a handler since [`install`].
+pub fn blocks_every_handler() -> bool {
+    LET_PASS.load(Ordering::Relaxed) & !ignored_by_program() == 0
+}
+
+fn ignored_by_program() -> signals::Set {
+    signals::ignored() & !signals::only(FREEZE_SIGNAL) & !signals::only(family::SUMMONS)
 }
 
 /// Gives `signal` a handler that ends in [`enter`], or in glibc's own, which goes to `displaced`.
-pub fn take_over(signal: i32, handler: unsafe extern "C" fn(), displaced: &AtomicUsize) -> Result<(), Errno> {
+pub fn take_over(
+    signal: i32,
+    handler: unsafe extern "C" fn(),
+    mask: signals::Set,
+    displaced: &AtomicUsize,
+) -> Result<(), Errno> {
     let handler = handler as usize;
     let former = Action::of(signal).handler;
     if former != handler && former > libc::SIG_IGN {
@@ -39,7 +61,7 @@ pub fn take_over(signal: i32, handler: unsafe extern "C" fn(), displaced: &Atomi
     let flags = (libc::SA_SIGINFO | libc::SA_RESTART) as u64 | SA_RESTORER;
     let restorer = signal_restorer();
     // SAFETY: both addresses are code written for these roles.
-    unsafe { signals::set_action(signal, &Action { handler, flags, restorer, mask: signals::ALL }) }
+    unsafe { signals::set_action(signal, &Action { handler, flags, restorer, mask }) }
 }
 
 pub fn ask_to_freeze(thread: i32) -> Result<(), Errno> {
@@ -109,6 +131,10 @@ unsafe fn freeze(frame: *mut Frame, own: *mut Continuation) -> *mut Continuation
 
     let parked = Parked::new(program.instruction_pointer(), program.is_in_system_call(), program.mask);
     parked.wait_for_thaw();
+    if parked.is_main() {
+        // Signals aim at this thread, which blocks them all if it was summoned or restored.
+        signals::unblock(ignored_by_program() & !program.mask);
+    }
 
     if !continuation.is_waiting() {
         continuation.adopt(program, parked.sample.get(), frozen_at);
@@ -145,6 +171,6 @@ fn transplant(saved: &Frame, layouts: &Layouts) {
     let request = (saved, layouts);
     saved.touch_tiles();
     if send(sys::thread_id(), TRANSPLANT, &raw const request as usize).is_ok() {
-        signals::set_mask(!signals::only(FREEZE_SIGNAL));
+        signals::unblock(signals::only(FREEZE_SIGNAL));
     }
 }

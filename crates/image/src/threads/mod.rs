@@ -53,7 +53,7 @@ impl Threads {
             let stays_inside = || Error::Passing("a thread stays inside a call that changes a file".into());
             let _gate = record::close_gate(deadline).ok_or_else(stays_inside)?;
             let mut threads = Self::freeze_anywhere(skip, is_foreign, deadline)?;
-            if record::is_quiet() {
+            if record::is_quiet() && handler::blocks_every_handler() {
                 threads.pause = Some(record::Pause::begin());
                 return Ok(threads);
             }
