@@ -48,7 +48,7 @@ pub struct Footprint {
 pub trait Mpi: StandIns + Send {
     fn ledger(&self) -> &'static Ledger;
 
-    /// Between two rounds: advances what keeps this rank short of its targets while the program makes no MPI call.
+    /// While rounds stall: advances what keeps this rank short of its targets while the program makes no MPI call.
     fn nudge(&mut self) {}
 
     /// Waits until no thread is inside MPI. On failure the gate is left open.

@@ -78,6 +78,8 @@ impl Kvdb for &World<'_> {
         if self.began.elapsed() < QUICK_DRAIN {
             return store.execute(batch);
         }
+        // MVAPICH's test of a duplication can block until all members test it, and so keep its rank from this round.
+        self.mpi.borrow_mut().nudge();
         let mut replies = store.execute(&[batch, &[barrier::look(self.announcement.number)]].concat())?;
         self.given_up.replace(barrier::check(replies.pop().ok_or(Error::Garbled)?).err());
         Ok(replies)
