@@ -141,7 +141,13 @@ static void await_release(const State *state) {
         int set = MUST(epoll_create1(0));
         struct epoll_event event = {EPOLLIN};
         MUST(epoll_ctl(set, EPOLL_CTL_ADD, release, &event));
+        /* While `system` blocks SIGCHLD in another thread, Linux would end this call with EINTR for it. */
+        sigset_t child_ends, earlier;
+        sigemptyset(&child_ends);
+        sigaddset(&child_ends, SIGCHLD);
+        pthread_sigmask(SIG_BLOCK, &child_ends, &earlier);
         OBSERVE(TRY(epoll_wait(set, &event, 1, -1)));
+        pthread_sigmask(SIG_SETMASK, &earlier, NULL);
         MUST(close(set));
     } else if (IS("busy")) {
         while (!is_released()) use_heap_and_clock();

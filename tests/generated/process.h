@@ -81,6 +81,10 @@ static void timer(const State *state) {
 static void post(union sigval semaphore) { sem_post(semaphore.sival_ptr); }
 
 static void timer_thread(const State *state) {
+    /* glibc's helper thread may hold its lock on these timers at a fork, and then the child can never make one. */
+    static _Atomic pid_t helped;
+    if (helped && helped != getpid()) return inside(state);
+    helped = getpid();
     /* Never freed: a call can still be on its way when the timer is deleted. */
     sem_t *ticks = malloc(sizeof *ticks);
     sem_init(ticks, 0, 0);

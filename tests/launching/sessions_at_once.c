@@ -1,4 +1,4 @@
-/* Threads open sessions at once, while others make info objects and, if there is an argument, call MPI_Init_thread. */
+/* Threads open sessions at once, while others make info objects and, if a level is given, call MPI_Init_thread. */
 #include <pthread.h>
 
 #include "check.h"
@@ -29,11 +29,11 @@ static void *open_session(void *session) {
 
 int main(int count, char **arguments) {
     pthread_t threads[SESSIONS + 1];
-    int provided;
+    int provided, level = count > 1 && strcmp(arguments[1], "multiple") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED;
     pthread_barrier_init(&all_ready, NULL, LENGTH(threads) + 1);
     for (int i = 0; i <= SESSIONS; i++) pthread_create(&threads[i], NULL, open_session, i < SESSIONS ? &sessions[i] : NULL);
     pthread_barrier_wait(&all_ready);
-    if (count > 1) MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    if (count > 1) MPI_Init_thread(NULL, NULL, level, &provided);
     for (int i = 0; i <= SESSIONS; i++) pthread_join(threads[i], NULL);
 
     EACH_CYCLE(cycle) {

@@ -140,7 +140,9 @@ fn a_slow_part_is_waited_for(mpi: Mpi) {
 }
 
 fn threads_open_sessions_at_once(mpi: Mpi) {
-    for arguments in [&[][..], &["and the world"]] {
+    // The call that wins sets a rank's level, and MVAPICH hangs natively if the ranks' levels differ.
+    let level_of_world = if mpi.is_mvapich() { "multiple" } else { "funneled" };
+    for arguments in [&[][..], &[level_of_world]] {
         let job = Job::new(mpi.clone(), "launching/sessions_at_once.c").args(arguments).stops(1);
         let mut running = job.start();
         let Some(window) = running.next_window() else {

@@ -20,6 +20,8 @@ on_both_mpis! {
 /// The stragglers move only once the checkpoint is over, so one that waited for them would fail.
 fn with_stand_ins(mpi: &Mpi, program: &str, arguments: &[&str], is_resumed: bool) {
     let job = Job::new(mpi.clone(), format!("mpi_c/{program}.c")).args(arguments).ranks(4).stops(is_resumed.into());
+    // MPICH's ch3 fails natively if the first large messages of two ranks are many and cross.
+    let job = job.env("MPIR_CVAR_NEMESIS_SHM_EAGER_MAX_SZ", "1073741824");
     let outcome = job.options(["--drain-timeout", "20s"]).time_limit(Duration::from_secs(900)).through_windows();
     assert!(outcome.stderr.contains("stood in for") || outcome.saved().is_empty(), "{outcome}");
 }
