@@ -37,7 +37,7 @@ fn short_part(mpi: Mpi, version: &str) {
         .expect_stdout("\"tested\": true");
 }
 
-/// Its `MPI_Test` of a duplication can block, in about one of these checkpoints in ten.
+/// Its `MPI_Test` of a duplication can block, in about one of these checkpoints in fifteen.
 #[test]
 fn mvapich_finishes_duplications_in_a_drain() {
     let Some(mpi) = Mpi::other("mvapich") else { return };
