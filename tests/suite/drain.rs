@@ -13,6 +13,7 @@ on_both_mpis! {
     freed_communicator = four_cycles,
     short_lived_pair,
     failed_gid_broadcast,
+    blocking_test_of_a_duplication,
     behind_waits_by_source,
     behind_waits_by_wildcard,
     behind_polls_with_iprobe,
@@ -34,22 +35,32 @@ fn four_cycles(mpi: Mpi, name: &str) {
     regression(mpi, name).through_windows();
 }
 
-fn with_faulty_libmpi(mpi: Mpi, name: &str) -> Job {
-    let library = Program::from("mpi_c/faulty_libmpi.c").flags(["-shared", "-fPIC"]).build(&mpi);
+fn with_libmpi(mpi: Mpi, library: impl Into<Program>, name: &str) -> Job {
+    let library = library.into().flags(["-shared", "-fPIC"]).build(&mpi);
     let job = regression(mpi, name);
     let library = job.install(library);
     job.env("STILLPOINT_LIBMPI", library)
 }
 
 fn short_lived_pair(mpi: Mpi) {
-    let job = with_faulty_libmpi(mpi, "short_lived_pair");
+    let job = with_libmpi(mpi, "mpi_c/faulty_libmpi.c", "short_lived_pair");
     job.write("delay-gid", "");
     job.through_windows();
     assert!(job.path("gid-was-delayed").exists());
 }
 
 fn failed_gid_broadcast(mpi: Mpi) {
-    with_faulty_libmpi(mpi, "failed_gid_broadcast").through_windows();
+    with_libmpi(mpi, "mpi_c/faulty_libmpi.c", "failed_gid_broadcast").through_windows();
+}
+
+/// Rank 0 also serves the store.
+fn blocking_test_of_a_duplication(mpi: Mpi) {
+    for blocking in ["-DBLOCKING_RANK=0", "-DBLOCKING_RANK=1"] {
+        let library = Program::from("mpi_c/blocking_libmpi.c").flags([blocking]);
+        let job = with_libmpi(mpi.clone(), library, "comm_idup").stops(1);
+        job.through_windows();
+        assert!(job.path("test-has-blocked").exists());
+    }
 }
 
 fn behind_waits_for_parked(mpi: Mpi, how: &str, needed_in: &str) {

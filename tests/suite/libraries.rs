@@ -37,11 +37,11 @@ fn short_part(mpi: Mpi, version: &str) {
         .expect_stdout("\"tested\": true");
 }
 
-/// Its `MPI_Test` of a duplication can block, in about one of these checkpoints in fifteen.
+/// Its `MPI_Test` of a duplication blocks now and then. `drain::blocking_test_of_a_duplication` makes that certain.
 #[test]
 fn mvapich_finishes_duplications_in_a_drain() {
     let Some(mpi) = Mpi::other("mvapich") else { return };
-    Job::new(mpi, "mpi_c/comm_idup.c").ranks(4).stops(8).through_windows();
+    Job::new(mpi, "mpi_c/comm_idup.c").ranks(4).stops(1).through_windows();
 }
 
 /// Saves the job under the first library, and resumes it under each of the others, in a window each.

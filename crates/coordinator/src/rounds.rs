@@ -16,6 +16,8 @@ use crate::{Mpi, barrier, notes, requests, stand_ins};
 
 /// Only a drain that has lasted this long looks whether a rank gave up outside the rounds.
 const QUICK_DRAIN: Duration = Duration::from_millis(50);
+/// Between two nudges in a round that lasts. Each keeps the program out of MPI for a moment.
+const NUDGE_PERIOD: Duration = Duration::from_millis(10);
 /// The log names what a drain waits for after this long, and again whenever it has lasted four times as long.
 const LONG_DRAIN: Duration = Duration::from_secs(5);
 
@@ -27,6 +29,8 @@ struct World<'a> {
     began: Instant,
     given_up: RefCell<Option<Failure>>,
     next_warning: Cell<Duration>,
+    /// A nudge can block, and the store's host must first have told all ranks of the drain.
+    may_nudge: Cell<bool>,
 }
 
 /// The launch has done it already, unless the rank is a wrapper's child. Then it is slow, and best done ahead of a drain.
@@ -50,9 +54,10 @@ impl Attempt<'_> {
             timeout: self.session.launch.settings.drain_timeout,
         };
         let ledger = self.mpi.ledger();
+        let may_nudge = Cell::new(!self.session.store.is_host());
         let (session, mpi) = (RefCell::new(&mut *self.session), RefCell::new(&mut *self.mpi as &mut dyn Mpi));
         let (given_up, next_warning) = (RefCell::new(None), Cell::new(LONG_DRAIN));
-        let world = World { session, mpi, announcement, rank, began: self.began, given_up, next_warning };
+        let world = World { session, mpi, announcement, rank, began: self.began, given_up, next_warning, may_nudge };
         match drain(ledger, &mut &world, &participant, &mut &world) {
             Ok(drained) => {
                 tracing::trace!(
@@ -75,12 +80,20 @@ impl Attempt<'_> {
 impl Kvdb for &World<'_> {
     fn execute(&mut self, batch: &[Command]) -> Result<Vec<Reply>, Error> {
         let store = &mut self.session.borrow_mut().store;
+        // MVAPICH's test of a duplication can block until all members test it. That keeps a rank from this round, or
+        // rank 0 from serving the store.
+        let mut last_nudge = Instant::now();
+        let mut nudge = || {
+            if self.may_nudge.get() && last_nudge.elapsed() >= NUDGE_PERIOD {
+                self.mpi.borrow_mut().nudge();
+                last_nudge = Instant::now();
+            }
+        };
         if self.began.elapsed() < QUICK_DRAIN {
-            return store.execute(batch);
+            return store.execute_while(batch, &mut nudge);
         }
-        // MVAPICH's test of a duplication can block until all members test it, and so keep its rank from this round.
-        self.mpi.borrow_mut().nudge();
-        let mut replies = store.execute(&[batch, &[barrier::look(self.announcement.number)]].concat())?;
+        let batch = [batch, &[barrier::look(self.announcement.number)]].concat();
+        let mut replies = store.execute_while(&batch, &mut nudge)?;
         self.given_up.replace(barrier::check(replies.pop().ok_or(Error::Garbled)?).err());
         Ok(replies)
     }
@@ -99,6 +112,10 @@ impl Host for &World<'_> {
     fn sleep(&mut self, pause: Duration) {
         self.mpi.borrow_mut().nudge();
         self.session.borrow_mut().store.sleep(pause);
+    }
+
+    fn all_are_draining(&mut self) {
+        self.may_nudge.set(true);
     }
 
     fn is_cancelled(&mut self) -> bool {

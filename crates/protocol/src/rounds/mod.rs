@@ -42,6 +42,9 @@ pub trait Host {
 
     fn sleep(&mut self, pause: Duration);
 
+    /// Precedes each exchange with the store, once the first round has shown that every rank is in this drain.
+    fn all_are_draining(&mut self) {}
+
     /// True abandons the drain on all ranks. Asked at least ten times a second.
     fn is_cancelled(&mut self) -> bool {
         false
@@ -96,7 +99,12 @@ pub fn drain(
             rounds.cancel(host.now());
         }
         match rounds.step(host.now()) {
-            Step::Exchange(batch) => rounds.receive(kvdb.execute(&batch)),
+            Step::Exchange(batch) => {
+                if rounds.round() > 1 {
+                    host.all_are_draining();
+                }
+                rounds.receive(kvdb.execute(&batch));
+            }
             Step::Sleep(pause) => host.sleep(pause),
             Step::Report(holdups) => host.report(&holdups),
             Step::StandIn => host.stand_in(rounds.round()),
