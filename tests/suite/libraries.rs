@@ -41,7 +41,7 @@ fn short_part(mpi: Mpi, version: &str) {
 #[test]
 fn mvapich_finishes_duplications_in_a_drain() {
     let Some(mpi) = Mpi::other("mvapich") else { return };
-    Job::new(mpi, "mpi_c/comm_idup.c").ranks(4).stops(1).through_windows();
+    Job::new(mpi, "mpi_c/comm_idup.c").ranks(4).stops(8).through_windows();
 }
 
 /// Saves the job under the first library, and resumes it under each of the others, in a window each.
